@@ -1,0 +1,1 @@
+"""The networks. `settings` describes and counts them without torch; `build` makes the modules."""

@@ -1,0 +1,47 @@
+"""The errors that users see as one message, without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+MOST_PROBLEMS_LISTED = 50
+
+
+class InputError(Exception):
+    """A file or option that the user must mend. The message names the place, cause and mend."""
+
+
+class SettingError(ValueError):
+    """A setting outside its range. Readers turn `key` into a file and line."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(f"{key} {cause}")
+        self.key, self.cause = key, cause
+
+
+def require(condition: object, key: str, cause: str) -> None:
+    if not condition:
+        raise SettingError(key, cause)
+
+
+def require_between(settings: object, key: str, low: float, high: float) -> None:
+    """Check a numeric setting, unless it is left out."""
+    value = getattr(settings, key)
+    require(value is None or low <= value <= high, key, f"must be from {low:,} to {high:,}")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Name the nearest valid choice, or all of them when none is near."""
+    choices = list(choices)
+    nearest = get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
+
+
+def refuse_all(source: object, problems: Sequence[str]) -> None:
+    """Raise one error that lists the problems found in `source`, if there are any."""
+    if len(problems) == 1:
+        raise InputError(problems[0])
+    if problems:
+        lines = [f"{source}: {len(problems)} problems", *problems[:MOST_PROBLEMS_LISTED]]
+        if len(problems) > MOST_PROBLEMS_LISTED:
+            lines.append(f"and {len(problems) - MOST_PROBLEMS_LISTED} more")
+        raise InputError("\n  ".join(lines))

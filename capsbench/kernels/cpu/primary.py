@@ -1,0 +1,131 @@
+"""The fused primary layer: convolution, ReLU, matrix and squash in one pass."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from capsbench.kernels import reference
+from capsbench.kernels.cpu.activations import Squash
+from capsbench.kernels.cpu.blocks import add_lane_sums, dot, load_across, store_across
+from capsbench.kernels.cpu.jit import compiled
+from capsbench.kernels.cpu.launch import allocate, describe, launch, with_contiguous_pixels
+from capsbench.kernels.cpu.simd import Buffer, Index, Int, fence, loop, maximum, where
+from capsbench.kernels.cpu.tiles import Arguments, Scratch, tiles
+from capsbench.kernels.cpu.votes import multiply
+from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec
+
+TAPS = PRIMARY_WINDOW**2
+
+
+def primary_layer(
+    images: Tensor, filters: Tensor, biases: Tensor, matrices: Tensor, spec: LayerSpec
+) -> Tensor:
+    """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
+    if images.requires_grad:
+        return reference.primary_layer(images, filters, biases, matrices, spec)
+    padded = F.pad(images.squeeze(1), [PRIMARY_WINDOW // 2] * 4)
+    patches = padded.unfold(1, PRIMARY_WINDOW, 1).unfold(2, PRIMARY_WINDOW, 1)
+    patches = patches.reshape(len(images), *images.shape[2:], 1, TAPS).contiguous()
+    weights = (tensor.contiguous() for tensor in (filters, biases, matrices))
+    return _FusedPrimary.apply(spec, patches, *weights)
+
+
+class _FusedPrimary(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, spec: LayerSpec, patches: Tensor, *weights: Tensor) -> Tensor:
+        ctx.spec = spec
+        ctx.save_for_backward(patches, *weights)
+        output = allocate(*patches.shape[:3], len(weights[-1]), spec.entries)
+        _launch(spec, output, [], patches, *weights)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        totals = [torch.zeros_like(weight) for weight in saved[1:]]
+        _launch(ctx.spec, with_contiguous_pixels(outer), totals, *saved)
+        return None, None, *totals
+
+
+def _launch(
+    spec: LayerSpec, output: Tensor, totals: list[Tensor], patches: Tensor, *weights: Tensor
+) -> None:
+    arguments = [*(w.data_ptr() for w in weights), *describe(output), *describe(patches)]
+    launch(compiled(primary_kernel, spec, bool(totals)), output, arguments, totals)
+
+
+def primary_kernel(address: Int, spec: LayerSpec, backward: bool) -> Int:
+    arguments = Arguments(address)
+    scratch_address, *rows = arguments.take(3)
+    totals = arguments.take(3 if backward else 0)
+    weights, output, patches = arguments.take(3), arguments.image(), arguments.image()
+    scratch = Scratch(scratch_address, output.types * spec.entries + TAPS)
+    stage = _Primary(spec, scratch)
+    with scratch.opened():
+        for tile in tiles(output, *rows):
+            load_across([p[0] for p in tile.pixels(patches, scratch.zeros, TAPS)], stage.patch)
+            pixels = tile.pixels(output, scratch.zeros if backward else scratch.discard, spec.entries)
+            for kind in loop(output.types):
+                capsules = [pixel[kind] for pixel in pixels]
+                filters, biases, matrix = stage.of_type(weights, kind)
+                stage.compute(filters, biases, matrix)
+                if backward:
+                    stage.backpropagate(capsules, matrix, *stage.of_type(totals, kind))
+                else:
+                    stage.emit(capsules)
+    return scratch.size
+
+
+class _Primary:
+    """One capsule type over one tile."""
+
+    def __init__(self, spec: LayerSpec, scratch: Scratch) -> None:
+        self._spec, self._square = spec, spec.pair_shapes.appearance
+        self._size = spec.appearance_size**2
+        self.patch = scratch.vectors(TAPS)
+        self._features, self._product = scratch.vectors(self._size), scratch.vectors(self._size)
+        self._capsule = scratch.vectors(spec.entries)
+
+    def of_type(self, addresses: list[Int], kind: Index) -> list[Buffer]:
+        shapes = (self._size, TAPS), (self._size,), self._square
+        return [Buffer.floats(at, -1, *s)[kind] for at, s in zip(addresses, shapes, strict=True)]
+
+    def compute(self, filters: Buffer, biases: Buffer, matrix: Buffer) -> None:
+        patch = self.patch.load()
+        for feature in loop(self._size):
+            response = dot(patch, filters[feature].load()) + biases[feature].load()
+            self._features[feature].store(maximum(0, response))
+        features = self._features.reshape(*self._square).load()
+        multiply(features, matrix, self._product.reshape(*self._square))
+
+    def emit(self, capsules: list[Buffer]) -> None:
+        product = self._product.load()
+        self._capsule[self._spec.appearance].store(product * Squash.factor(product)[0])
+        self._capsule[self._spec.pose].store(np.eye(self._spec.pose_size).ravel())
+        store_across(capsules, self._capsule)
+
+    def backpropagate(
+        self,
+        capsules: list[Buffer],
+        matrix: Buffer,
+        filter_totals: Buffer,
+        bias_totals: Buffer,
+        matrix_totals: Buffer,
+    ) -> None:
+        outer = self._capsule[self._spec.appearance]
+        load_across([capsule[self._spec.appearance] for capsule in capsules], outer)
+        product, features = self._product.load(), self._features.load()
+        gradient = Squash.gradient(outer.load(), product, *Squash.factor(product))
+        gradient = gradient.reshape(self._square)
+        add_lane_sums(matrix_totals, features.reshape(self._square).T @ gradient)
+        through = zip(features, (gradient @ matrix.load().T).flat, strict=True)
+        outer.store([where(feature, ">", 0, value, 0) for feature, value in through])
+        fence()
+        add_lane_sums(bias_totals, outer.load())
+        for feature in loop(self._size):
+            add_lane_sums(filter_totals[feature], self.patch.load() * outer[feature].load())

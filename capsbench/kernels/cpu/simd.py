@@ -1,0 +1,240 @@
+"""SIMD values, loops and memory for kernels.
+
+Kernel code runs once, while Numba compiles it: arithmetic on these values emits instructions.
+Python loops and NumPy arrays of values therefore unroll into registers, and `loop` and `when`
+are the loops and branches that remain at run time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils, config
+
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+# Eight lanes are one AVX2 register, or two of NEON's 32.
+LANES = 16 if "+avx512f" in _FEATURES else 8
+
+BUILDER: ContextVar[ir.IRBuilder] = ContextVar("builder")
+_FLOAT, _INT, _INT32 = ir.FloatType(), ir.IntType(64), ir.IntType(32)
+_VECTOR, _INT32_VECTOR = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT32, LANES)
+
+Block = Any
+"""A `Vector`, a number, or a NumPy array of either."""
+
+
+def _operator(instruction: str, swap: bool = False, **options: Any) -> Callable[[Any, Any], Any]:
+    def apply(self: Any, other: Any) -> Any:
+        if isinstance(other, np.ndarray):
+            return NotImplemented
+        operands = [self.ir, self.of(other).ir][:: -1 if swap else 1]
+        return type(self)(getattr(BUILDER.get(), instruction)(*operands, **options))
+
+    return apply
+
+
+class Int:
+    """A run-time integer."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.ir = value
+
+    @staticmethod
+    def of(value: Index) -> Int:
+        return value if isinstance(value, Int) else Int(_INT(int(value)))
+
+    __add__ = __radd__ = _operator("add")
+    __sub__ = _operator("sub")
+    __mul__ = __rmul__ = _operator("mul")
+    __floordiv__ = _operator("udiv")
+    __mod__ = _operator("urem")
+    __and__ = _operator("and_")
+
+    def within(self, stop: Index) -> Int:
+        """The condition 0 <= self < stop."""
+        return Int(BUILDER.get().icmp_unsigned("<", self.ir, Int.of(stop).ir))
+
+    def choose(self, if_true: Index, if_false: Index) -> Int:
+        return Int(BUILDER.get().select(self.ir, Int.of(if_true).ir, Int.of(if_false).ir))
+
+    def read(self, index: Index) -> Int:
+        """An item of the int64 array at this address."""
+        builder = BUILDER.get()
+        return Int(builder.load(builder.inttoptr((self + 8 * index).ir, _INT.as_pointer())))
+
+
+Index = Int | int
+
+
+class Vector:
+    """A run-time float32 in each lane."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.ir = value
+
+    @staticmethod
+    def of(value: Vector | Int | float | Sequence[float]) -> Vector:
+        if isinstance(value, Vector):
+            return value
+        if isinstance(value, Int):
+            return _broadcast(BUILDER.get().sitofp(value.ir, _FLOAT))
+        return Vector(ir.Constant(_VECTOR, np.broadcast_to(value, LANES).astype(float).tolist()))
+
+    __add__ = __radd__ = _operator("fadd", flags=["contract", "nsz"])
+    __sub__ = _operator("fsub", flags=["contract"])
+    __rsub__ = _operator("fsub", swap=True, flags=["contract"])
+    __mul__ = __rmul__ = _operator("fmul", flags=["contract"])
+    __truediv__ = _operator("fdiv")
+    __rtruediv__ = _operator("fdiv", swap=True)
+
+    def __abs__(self) -> Vector:
+        return self._call("fabs")
+
+    def sqrt(self) -> Vector:
+        return self._call("sqrt")
+
+    def with_sign_of(self, other: Vector) -> Vector:
+        return self._call("copysign", other)
+
+    def exp(self) -> Vector:
+        """e to this power, within 3e-7, with the power clamped to +-60."""
+        builder = BUILDER.get()
+        power = where(self, ">", 60, 60, where(self, "<", -60, -60, self)) * math.log2(math.e)
+        whole = power._call("rint")
+        rest = (power - whole) * math.log(2)
+        series = Vector.of(1 / math.factorial(6))
+        for order in reversed(range(6)):
+            series = series * rest + 1 / math.factorial(order)
+        exponent = builder.fptosi((whole + 127).ir, _INT32_VECTOR)
+        bits = builder.shl(exponent, ir.Constant(_INT32_VECTOR, [23] * LANES))
+        return series * Vector(builder.bitcast(bits, _VECTOR))
+
+    def pick(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
+        """The given lanes of this vector; those of `other` are numbered after them."""
+        mask = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
+        second = ir.Constant(self.ir.type, None) if other is None else other.ir
+        return Vector(BUILDER.get().shuffle_vector(self.ir, second, mask))
+
+    def _call(self, name: str, *others: Vector) -> Vector:
+        builder, operands = BUILDER.get(), [value.ir for value in (self, *others)]
+        signature = ir.FunctionType(_VECTOR, [_VECTOR] * len(operands))
+        name = f"llvm.{name}.v{LANES}f32"
+        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        return Vector(builder.call(function, operands))
+
+
+def _broadcast(scalar: ir.Value) -> Vector:
+    vector = BUILDER.get().insert_element(ir.Constant(_VECTOR, None), scalar, _INT32(0))
+    return Vector(vector).pick([0] * LANES)
+
+
+def where(left: Block, comparison: str, right: Block, if_true: Block, if_false: Block) -> Vector:
+    builder = BUILDER.get()
+    condition = builder.fcmp_ordered(comparison, Vector.of(left).ir, Vector.of(right).ir)
+    return Vector(builder.select(condition, Vector.of(if_true).ir, Vector.of(if_false).ir))
+
+
+def maximum(left: Block, right: Block) -> Vector:
+    return where(left, ">", right, left, right)
+
+
+def loop(start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Int]:
+    """A run-time `range`. Its body is traced once, so carry values across it in a `Buffer`."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    with cgutils.for_range_slice(BUILDER.get(), *(Int.of(b).ir for b in bounds)) as (index, _):
+        yield Int(index)
+        fence()
+
+
+def when(condition: Int) -> AbstractContextManager[None]:
+    return BUILDER.get().if_then(condition.ir, likely=True)
+
+
+def fence() -> None:
+    """Stop the compiler from keeping memory in registers across this point, which would spill."""
+    BUILDER.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+
+class Buffer:
+    """A row-major array in memory: of vectors, or of floats that load into every lane."""
+
+    def __init__(self, pointer: ir.Value, shape: Sequence[Any]) -> None:
+        self._pointer, self.shape = pointer, tuple(shape)
+
+    @staticmethod
+    def vectors(address: Index, *shape: Index) -> Buffer:
+        return Buffer(BUILDER.get().inttoptr(Int.of(address).ir, _VECTOR.as_pointer()), shape)
+
+    @staticmethod
+    def floats(address: Index, *shape: Index) -> Buffer:
+        return Buffer(BUILDER.get().inttoptr(Int.of(address).ir, _FLOAT.as_pointer()), shape)
+
+    @staticmethod
+    def registers(*shape: int) -> Buffer:
+        """Zeroed vectors that stay in registers, given that all indices are constants."""
+        storage = ir.ArrayType(_VECTOR, math.prod(shape))
+        pointer = cgutils.alloca_once(BUILDER.get(), storage)
+        buffer = Buffer(BUILDER.get().bitcast(pointer, _VECTOR.as_pointer()), shape)
+        buffer.store(0)
+        return buffer
+
+    def __getitem__(self, index: Any) -> Buffer:
+        """A view. Only the last index may be a slice, and its bounds are constants."""
+        first, *rest = index if isinstance(index, tuple) else (index,)
+        shape = self.shape[1:]
+        offset = (first.start if isinstance(first, slice) else first) * math.prod(shape)
+        if isinstance(first, slice):
+            shape = (min(first.stop, self.shape[0]) - first.start, *shape)
+        view = Buffer(BUILDER.get().gep(self._pointer, [Int.of(offset).ir]), shape)
+        return view[tuple(rest)] if rest else view
+
+    def reshape(self, *shape: Index) -> Buffer:
+        return Buffer(self._pointer, shape)
+
+    def load(self) -> Block:
+        if self.shape:
+            return np.array([self[index].load() for index in range(self.shape[0])])
+        value = BUILDER.get().load(self._pointer, align=4)
+        return Vector(value) if value.type == _VECTOR else _broadcast(value)
+
+    def store(self, values: Block) -> None:
+        for item, value in self._items(values):
+            BUILDER.get().store(Vector.of(value).ir, item._pointer, align=4)
+
+    def add(self, values: Block) -> None:
+        for item, value in self._items(values):
+            item.store(item.load() + value)
+
+    def _items(self, values: Block) -> Iterator[tuple[Buffer, Block]]:
+        flat = self.reshape(-1)
+        for index, value in enumerate(np.broadcast_to(values, self.shape).flat):
+            yield flat[index], value
+
+    def load_lanes(self) -> list[Vector]:
+        """Read a row of floats into consecutive lanes, with zeros after its end."""
+        return [
+            Vector(BUILDER.get().load(pointer, align=4)).pick([min(i, count) for i in range(LANES)])
+            for pointer, count in self._runs()
+        ]
+
+    def store_lanes(self, vectors: Sequence[Vector]) -> None:
+        for (pointer, count), vector in zip(self._runs(), vectors, strict=True):
+            BUILDER.get().store(vector.pick(range(count)).ir, pointer, align=4)
+
+    def add_lanes(self, vectors: Sequence[Vector]) -> None:
+        self.store_lanes([old + new for old, new in zip(self.load_lanes(), vectors, strict=True)])
+
+    def _runs(self) -> Iterator[tuple[ir.Value, int]]:
+        flat, size = self.reshape(-1), math.prod(self.shape)
+        for start in range(0, size, LANES):
+            count = min(LANES, size - start)
+            run = ir.VectorType(_FLOAT, count).as_pointer()
+            yield BUILDER.get().bitcast(flat[start]._pointer, run), count

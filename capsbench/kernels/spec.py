@@ -1,0 +1,72 @@
+"""What defines a capsule layer apart from its numbers of types. Kernels are compiled per spec."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+Resample = Literal["same", "down", "up"]
+PoseTreatment = Literal["scale_coordinates", "scale", "none", "original"]
+Routing = Literal["dual", "dynamic"]
+
+PRIMARY_WINDOW = 5
+COLUMN_EPSILON = 1e-6
+SQUASH_EPSILON = 1e-9
+
+T = TypeVar("T")
+
+
+class Weights(NamedTuple, Generic[T]):
+    """A layer's parameters, or their gradients. Each starts with the axes (children, parents)."""
+
+    window: T
+    pose: T
+    appearance: T
+    bias: T
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    window: int = 5
+    resample: Resample = "same"
+    pose_size: int = 4
+    appearance_size: int = 5
+    pose_treatment: PoseTreatment = "scale_coordinates"
+    routing: Routing = "dual"
+    iterations: int = 3
+    scores: bool = False
+    """Give each capsule's class score, as its only entry, in place of its matrices."""
+
+    @property
+    def pose(self) -> slice:
+        return slice(0, self.pose_size**2)
+
+    @property
+    def appearance(self) -> slice:
+        return slice(self.pose.stop, self.entries)
+
+    @property
+    def entries(self) -> int:
+        return self.pose_size**2 + self.appearance_size**2
+
+    @property
+    def output_entries(self) -> int:
+        return 1 if self.scores else self.entries
+
+    @property
+    def scales_pose(self) -> bool:
+        return self.pose_treatment in ("scale_coordinates", "scale")
+
+    @property
+    def stride(self) -> int:
+        return 1 if self.resample == "same" else 2
+
+    @property
+    def padding(self) -> int:
+        return (self.window - 1) // 2
+
+    @property
+    def pair_shapes(self) -> Weights[tuple[int, ...]]:
+        """The shapes of the parameters of one child type and one parent type."""
+        return Weights((self.window,) * 2, (self.pose_size,) * 2, (self.appearance_size,) * 2, ())
+
+    def output_size(self, size: int) -> int:
+        return {"same": size, "down": (size + 1) // 2, "up": 2 * size}[self.resample]

@@ -1,0 +1,41 @@
+"""Turn a model's settings into a torch module."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from torch import nn
+
+from capsbench.errors import require, suggest
+from capsbench.models.matwo import MatwoCapsNet
+from capsbench.models.settings import MODELS, Matwo, Model, UNetRes, matching_unet
+from capsbench.models.unet_res import ResidualUNet
+
+
+def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
+    """Make the module that training uses: images (N, 1, H, W) to scores (N, classes, H, W).
+
+    `settings` names the `model` and its settings, as a method in a study file does. A U-Net's
+    `match` holds the settings of the model to match. `classes` counts the background.
+    """
+    require(classes >= 2, "classes", "must be at least 2, as it counts the background")
+    model = _model(settings, classes) if isinstance(settings, Mapping) else settings
+    return MatwoCapsNet(model, classes) if isinstance(model, Matwo) else ResidualUNet(model, classes)
+
+
+def _model(settings: Mapping[str, Any], classes: int) -> Model:
+    values = {key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()}
+    name = str(values.pop("model", ""))
+    require(name in MODELS, "model", f"'{name}' is unknown; {suggest(name, MODELS)}")
+    if MODELS[name] is UNetRes and list(values) == ["match"]:
+        require(isinstance(values["match"], Mapping), "match", "must hold a model's settings")
+        return matching_unet(_model(values["match"], classes), classes)
+    known = [field.name for field in fields(MODELS[name])]
+    for key in values:
+        require(key in known, key, f"is not a setting of {name}; {suggest(key, known)}")
+    return MODELS[name](**values)
+
+
+def kernel_name(module: nn.Module) -> str:
+    """What computes the module's layers on its present device."""
+    return module.backend.name if isinstance(module, MatwoCapsNet) else "torch"

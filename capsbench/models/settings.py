@@ -1,0 +1,131 @@
+"""Each model's settings, layout and parameter count. Planning reads these without torch."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
+from typing import ClassVar, Literal, NamedTuple
+
+from capsbench.errors import SettingError, require, require_between
+from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec
+
+LossName = Literal["spread", "generalized_dice"]
+
+MATCH_TOLERANCE = 0.02
+MOST_LEVELS = 8
+
+
+class Layer(NamedTuple):
+    """One capsule layer. A `skip` output is kept until a later layer `joins` it to its input."""
+
+    children: int
+    parents: int
+    spec: LayerSpec
+    skip: bool = False
+    joins: bool = False
+
+
+def _require_levels(key: str, sizes: tuple[int, ...], largest: int) -> None:
+    require(2 <= len(sizes) <= MOST_LEVELS, key, f"must list 2 to {MOST_LEVELS} levels")
+    require(all(1 <= size <= largest for size in sizes), key, f"must be from 1 to {largest} each")
+
+
+@dataclass(frozen=True)
+class Matwo:
+    """Matwo-CapsNet, with `shape` capsule types at each level."""
+
+    name: ClassVar[str] = "matwo"
+    default_loss: ClassVar[LossName] = "spread"
+    default_lr: ClassVar[float] = 1e-3
+
+    shape: tuple[int, ...] = (3, 6, 12, 24, 48)
+    window: int = 5
+    iterations: int = 3
+    kernel: Literal["fused", "reference"] = "fused"
+
+    def __post_init__(self) -> None:
+        _require_levels("shape", self.shape, 128)
+        require(self.window in (1, 3, 5, 7, 9), "window", "must be 1, 3, 5, 7 or 9")
+        require_between(self, "iterations", 1, 8)
+        require(self.kernel in ("fused", "reference"), "kernel", "must be fused or reference")
+
+    @property
+    def levels(self) -> int:
+        return len(self.shape)
+
+    @property
+    def capsule(self) -> LayerSpec:
+        return LayerSpec(window=self.window, iterations=self.iterations)
+
+    def layout(self, classes: int) -> list[Layer]:
+        shape, same = self.shape, self.capsule
+        down, up = replace(same, resample="down"), replace(same, window=2, resample="up")
+        layers = [Layer(shape[0], shape[0], same, skip=True)]
+        for level, (above, types) in enumerate(pairwise(shape), start=1):
+            layers.append(Layer(above, types, down))
+            layers.append(Layer(types, types, same, skip=level < self.levels - 1))
+        for level in reversed(range(self.levels - 1)):
+            layers.append(Layer(layers[-1].parents, shape[level], up))
+            parents = shape[level - 1] if level else classes
+            spec = same if level else replace(same, window=1, scores=True)
+            layers.append(Layer(2 * shape[level], parents, spec, joins=True))
+        return layers
+
+    def parameter_count(self, classes: int) -> int:
+        primary = self.shape[0] * self.capsule.appearance_size**2 * (PRIMARY_WINDOW**2 + 2)
+        return primary + sum(
+            layer.children * layer.parents * sum(map(math.prod, layer.spec.pair_shapes))
+            for layer in self.layout(classes)
+        )
+
+
+@dataclass(frozen=True)
+class UNetRes:
+    """A U-Net of residual blocks, with `widths` channels at each level."""
+
+    name: ClassVar[str] = "unet_res"
+    default_loss: ClassVar[LossName] = "generalized_dice"
+    default_lr: ClassVar[float] = 2e-4
+
+    widths: tuple[int, ...] = (8, 16, 32, 64)
+
+    def __post_init__(self) -> None:
+        _require_levels("widths", self.widths, 4096)
+
+    @property
+    def levels(self) -> int:
+        return len(self.widths)
+
+    def parameter_count(self, classes: int) -> int:
+        def block(inputs: int, outputs: int) -> int:
+            return (10 * inputs + 9 * outputs + 5) * outputs
+
+        return (
+            sum(block(*step) for step in pairwise((1, *self.widths)))
+            + sum((4 * wide + 1) * w + block(2 * w, w) for w, wide in pairwise(self.widths))
+            + (self.widths[0] + 1) * classes
+        )
+
+
+Model = Matwo | UNetRes
+MODELS: dict[str, type[Model]] = {model.name: model for model in (Matwo, UNetRes)}
+
+
+@cache
+def matching_unet(target: Model, classes: int) -> UNetRes:
+    """The U-Net with as many levels and parameters as `target`, its widths doubling most nearly."""
+    wanted, candidates = target.parameter_count(classes), []
+    deepest = 2 ** (target.levels - 1)
+    # Widths are a fraction of the deepest one, which is then nudged to close the last gap.
+    for width in range(1, 4090):
+        upper = [max(1, round(width * 2**level / deepest)) for level in range(target.levels - 1)]
+        for nudge in range(max(-3, 1 - width), 4):
+            unet = UNetRes((*upper, width + nudge))
+            gap = unet.parameter_count(classes) / wanted - 1
+            if abs(gap) <= MATCH_TOLERANCE:
+                candidates.append((abs(nudge), abs(gap), unet))
+        if UNetRes((*upper, width)).parameter_count(classes) > 2 * wanted:
+            break
+    if not candidates:
+        raise SettingError("match", f"finds no U-Net within 2% of {wanted:,} parameters; give widths")
+    return min(candidates, key=lambda candidate: candidate[:2])[2]
