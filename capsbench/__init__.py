@@ -1,0 +1,21 @@
+"""Ablations and benchmarks for medical image segmentation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from capsbench.errors import InputError
+
+if TYPE_CHECKING:
+    from capsbench.models.build import build_model
+    from capsbench.runner import TrialsFailedError, run
+
+__all__ = ["InputError", "TrialsFailedError", "build_model", "run"]
+
+# Imported on first use, so that reports need no torch, and models no Polars or Ray.
+_HOMES = {"build_model": "models.build", "run": "runner", "TrialsFailedError": "runner"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'capsbench' has no attribute '{name}'")
+    return getattr(import_module(f"capsbench.{_HOMES[name]}"), name)

@@ -30,10 +30,12 @@ def require_between(settings: object, key: str, low: float, high: float) -> None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Name the nearest valid choice, or all of them when none is near."""
+    """Name the nearest valid choice, or the first few when none is near."""
     choices = list(choices)
     nearest = get_close_matches(word.lower(), choices, n=1)
-    return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
+    if nearest:
+        return f"did you mean '{nearest[0]}'?"
+    return f"choose from {', '.join(choices[:12])}{', ...' if choices[12:] else ''}"
 
 
 def refuse_all(source: object, problems: Sequence[str]) -> None:

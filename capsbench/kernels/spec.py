@@ -60,6 +60,10 @@ class LayerSpec:
         return 1 if self.resample == "same" else 2
 
     @property
+    def taps_per_output(self) -> int:
+        return self.window**2 // (4 if self.resample == "up" else 1)
+
+    @property
     def padding(self) -> int:
         return (self.window - 1) // 2
 

@@ -20,7 +20,9 @@ def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
     """
     require(classes >= 2, "classes", "must be at least 2, as it counts the background")
     model = _model(settings, classes) if isinstance(settings, Mapping) else settings
-    return MatwoCapsNet(model, classes) if isinstance(model, Matwo) else ResidualUNet(model, classes)
+    return (
+        MatwoCapsNet(model, classes) if isinstance(model, Matwo) else ResidualUNet(model, classes)
+    )
 
 
 def _model(settings: Mapping[str, Any], classes: int) -> Model:

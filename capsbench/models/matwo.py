@@ -16,8 +16,7 @@ class CapsuleLayer(nn.Module):
         super().__init__()
         self.spec = spec
         shapes = Weights(*((children, parents, *shape) for shape in spec.pair_shapes))
-        taps_per_output = spec.window**2 / (4 if spec.resample == "up" else 1)
-        bound = math.sqrt(3 / taps_per_output)
+        bound = math.sqrt(3 / spec.taps_per_output)
         appearance_scale = 2 / math.sqrt(spec.appearance_size * children)
         self.window = nn.Parameter(torch.empty(shapes.window).uniform_(-bound, bound))
         self.pose = nn.Parameter(torch.randn(shapes.pose) * 0.15)
@@ -52,7 +51,9 @@ class MatwoCapsNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] != 1:
-            raise ValueError(f"expected images (batch, 1, height, width), not {tuple(images.shape)}")
+            raise ValueError(
+                f"expected images (batch, 1, height, width), not {tuple(images.shape)}"
+            )
         backend, matrices = self.backend, self.primary_matrices
         capsules = backend.primary_layer(
             images.to(matrices), self.primary.weight, self.primary.bias, matrices, self.capsule

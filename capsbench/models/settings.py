@@ -1,6 +1,7 @@
 """Each model's settings, layout and parameter count. Planning reads these without torch."""
 
 import math
+from bisect import bisect
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -13,6 +14,7 @@ LossName = Literal["spread", "generalized_dice"]
 
 MATCH_TOLERANCE = 0.02
 MOST_LEVELS = 8
+MOST_WIDTH = 4096
 
 
 class Layer(NamedTuple):
@@ -78,6 +80,21 @@ class Matwo:
             for layer in self.layout(classes)
         )
 
+    def forward_flop(self, classes: int, size: int) -> int:
+        """Two for each multiply-add of the primary layer, windows, votes and routing."""
+        capsule = self.capsule
+        primary = capsule.appearance_size**2 * (PRIMARY_WINDOW**2 + capsule.appearance_size)
+        total, sizes = size**2 * self.shape[0] * primary, [size]
+        for children, parents, spec, *_ in self.layout(classes):
+            if spec.resample == "down":
+                sizes.append(spec.output_size(sizes[-1]))
+            elif spec.resample == "up":
+                sizes.pop()
+            passes = spec.taps_per_output + 2 * spec.iterations - 1
+            pair = spec.entries * passes + spec.pose_size**3 + spec.appearance_size**3
+            total += sizes[-1] ** 2 * children * parents * pair
+        return 2 * total
+
 
 @dataclass(frozen=True)
 class UNetRes:
@@ -90,7 +107,7 @@ class UNetRes:
     widths: tuple[int, ...] = (8, 16, 32, 64)
 
     def __post_init__(self) -> None:
-        _require_levels("widths", self.widths, 4096)
+        _require_levels("widths", self.widths, MOST_WIDTH)
 
     @property
     def levels(self) -> int:
@@ -106,6 +123,16 @@ class UNetRes:
             + (self.widths[0] + 1) * classes
         )
 
+    def forward_flop(self, classes: int, size: int) -> int:
+        """Two for each multiply-add of the convolutions."""
+        total = size**2 * self.widths[0] * classes
+        for level, (above, width) in enumerate(pairwise((1, *self.widths))):
+            weights = (10 * above + 9 * width) * width
+            if level < self.levels - 1:
+                weights += (self.widths[level + 1] + 29 * width) * width
+            total += math.ceil(size / 2**level) ** 2 * weights
+        return 2 * total
+
 
 Model = Matwo | UNetRes
 MODELS: dict[str, type[Model]] = {model.name: model for model in (Matwo, UNetRes)}
@@ -114,18 +141,21 @@ MODELS: dict[str, type[Model]] = {model.name: model for model in (Matwo, UNetRes
 @cache
 def matching_unet(target: Model, classes: int) -> UNetRes:
     """The U-Net with as many levels and parameters as `target`, its widths doubling most nearly."""
-    wanted, candidates = target.parameter_count(classes), []
-    deepest = 2 ** (target.levels - 1)
-    # Widths are a fraction of the deepest one, which is then nudged to close the last gap.
-    for width in range(1, 4090):
-        upper = [max(1, round(width * 2**level / deepest)) for level in range(target.levels - 1)]
-        for nudge in range(max(-3, 1 - width), 4):
-            unet = UNetRes((*upper, width + nudge))
-            gap = unet.parameter_count(classes) / wanted - 1
-            if abs(gap) <= MATCH_TOLERANCE:
-                candidates.append((abs(nudge), abs(gap), unet))
-        if UNetRes((*upper, width)).parameter_count(classes) > 2 * wanted:
-            break
-    if not candidates:
-        raise SettingError("match", f"finds no U-Net within 2% of {wanted:,} parameters; give widths")
-    return min(candidates, key=lambda candidate: candidate[:2])[2]
+    wanted, levels = target.parameter_count(classes), target.levels
+
+    def gap(unet: UNetRes) -> float:
+        return unet.parameter_count(classes) / wanted - 1
+
+    def doubling(deepest: int) -> list[int]:
+        return [max(1, round(deepest / 2**level)) for level in reversed(range(levels))]
+
+    ideal = 1 + bisect(range(1, MOST_WIDTH - 32), 0, key=lambda w: gap(UNetRes((*doubling(w),))))
+    # Whole widths rarely hit the count, so the deepest one strays, by as little as will do.
+    for stray in range(13):
+        for width in range(max(1, ideal - stray - 1), ideal + stray + 1):
+            *upper, deepest = doubling(width)
+            nudged = range(max(1, deepest - stray), deepest + stray + 1)
+            unet = min((UNetRes((*upper, last)) for last in nudged), key=lambda u: abs(gap(u)))
+            if abs(gap(unet)) <= MATCH_TOLERANCE:
+                return unet
+    raise SettingError("match", f"finds no U-Net within 2% of {wanted:,} parameters; give widths")

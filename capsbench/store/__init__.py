@@ -1,0 +1,1 @@
+"""What capsbench keeps on disk. docs/formats.md describes every file."""

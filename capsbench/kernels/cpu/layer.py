@@ -16,13 +16,16 @@ from capsbench.kernels.cpu.window import Axis
 from capsbench.kernels.spec import LayerSpec, Weights
 
 import os
+
 PARENTS_PER_GROUP = int(os.environ.get("G", 3))
 
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Equal to `reference.capsule_layer`, for float32 tensors on the CPU."""
     children = sum(source.shape[3] for source in sources)
-    pixels_differ = any(s.shape != (*sources[0].shape[:3], s.shape[3], spec.entries) for s in sources)
+    pixels_differ = any(
+        s.shape != (*sources[0].shape[:3], s.shape[3], spec.entries) for s in sources
+    )
     if pixels_differ or children != len(weights.bias):
         raise ValueError(f"capsules of shapes {[tuple(s.shape) for s in sources]} do not fit")
     return _FusedLayer.apply(spec, *weights, *sources)

@@ -69,7 +69,9 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool) -> Int:
     with scratch.opened():
         for tile in tiles(output, *rows):
             load_across([p[0] for p in tile.pixels(patches, scratch.zeros, TAPS)], stage.patch)
-            pixels = tile.pixels(output, scratch.zeros if backward else scratch.discard, spec.entries)
+            pixels = tile.pixels(
+                output, scratch.zeros if backward else scratch.discard, spec.entries
+            )
             for kind in loop(output.types):
                 capsules = [pixel[kind] for pixel in pixels]
                 filters, biases, matrix = stage.of_type(weights, kind)

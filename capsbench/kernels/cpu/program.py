@@ -27,7 +27,10 @@ class _Layer:
         self._output = arguments.image()
         pairs = (self._children, self._output.types)
         self._weights, self._totals = (
-            [Buffer.floats(at, *pairs, *shape) for at, shape in zip(a, spec.pair_shapes, strict=True)]
+            [
+                Buffer.floats(at, *pairs, *shape)
+                for at, shape in zip(a, spec.pair_shapes, strict=True)
+            ]
             for a in (weights, totals)
         )
 

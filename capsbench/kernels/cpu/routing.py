@@ -53,7 +53,9 @@ class Router:
             return self._first_coupling
         return self._couplings[iteration, parent, child].load()
 
-    def _weighted_votes(self, parent: Int, entries: slice, weight: Callable[[Int], Vector]) -> Block:
+    def _weighted_votes(
+        self, parent: Int, entries: slice, weight: Callable[[Int], Vector]
+    ) -> Block:
         total = Buffer.registers(entries.stop - entries.start)
         for child in loop(self._children):
             total.add(self.votes[parent, child, entries].load() * weight(child))

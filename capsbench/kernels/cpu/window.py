@@ -135,7 +135,9 @@ class SingleTap:
 
     def __init__(self, spec: LayerSpec, children: Int, scratch: Scratch, backward: bool) -> None:
         self._spec, self._scratch, self._backward = spec, scratch, backward
-        self._tap_of_lane = [y % spec.window * spec.window + x % spec.window for y, x in TILE_PIXELS]
+        self._tap_of_lane = [
+            y % spec.window * spec.window + x % spec.window for y, x in TILE_PIXELS
+        ]
         self._inputs = scratch.vectors(children, spec.entries)
         self._gradients = scratch.vectors(children, spec.entries) if backward else self._inputs
 

@@ -1,0 +1,3 @@
+from capsbench.cli.main import app
+
+app(prog_name="capsbench")

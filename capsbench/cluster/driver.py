@@ -1,0 +1,45 @@
+"""The child process of `local`: trials arrive on standard input, events leave on standard output."""
+
+import json
+import os
+import pickle
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from capsbench.cluster.events import Event
+from capsbench.cluster.private import start_ray
+
+
+def main() -> None:
+    events = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    trials, store = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
+
+    def emit(event: Event) -> None:
+        print(json.dumps(event), file=events, flush=True)
+
+    import ray
+
+    from capsbench.cluster.schedule import schedule
+
+    try:
+        start_ray()
+        schedule(trials, store, Path.cwd(), emit)
+    finally:
+        ray.shutdown()
+
+
+def _stop_with_parent() -> None:
+    """Input ends when the parent is interrupted or dies, however it dies."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGUSR1)
+
+
+if __name__ == "__main__":
+    # Ray and shells both change what SIGINT does.
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    main()

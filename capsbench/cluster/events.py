@@ -1,0 +1,12 @@
+"""What the process that drives Ray tells the one that the user started."""
+
+from typing import Literal, NamedTuple
+
+
+class Event(NamedTuple):
+    kind: Literal["slots", "step", "finished", "failed"]
+    trial: str = ""
+    count: int = 0
+    """The steps done, or for `slots` the number of trials that run at once."""
+    text: str = ""
+    """The cause of a failure, or for `slots` the hardware in words."""

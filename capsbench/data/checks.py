@@ -1,0 +1,50 @@
+"""Faults that only show across a dataset's frames."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from capsbench.data.description import FILE_NAME, MOST_CLASSES
+from capsbench.data.frames import Entry
+from capsbench.data.survey import Survey
+from capsbench.errors import InputError
+
+
+def infer_classes(source: Path, surveys: Sequence[Survey]) -> dict[int, str]:
+    """Without a description, the classes are the values that fill an area, in rising order."""
+    values = sorted({value for survey in surveys for value in survey.solid_values} - {0})
+    if not values:
+        raise InputError(f"{source}: the masks mark no region; 0 is the background")
+    numbered = values[-1] == len(values)
+    together = any(set(values) <= set(survey.values) for survey in surveys)
+    if len(values) > MOST_CLASSES or not (numbered or together):
+        raise InputError(
+            f"{source}: the masks disagree on their values ({_listed(values)}); save them alike "
+            f"and without smoothing, or name the classes in {FILE_NAME}"
+        )
+    return {value: f"class_{number}" for number, value in enumerate(values, start=1)}
+
+
+def stray_values(
+    entries: Sequence[Entry], surveys: Sequence[Survey], classes: dict[int, str]
+) -> Iterator[str]:
+    for entry, survey in zip(entries, surveys, strict=True):
+        if stray := [value for value in survey.values if value and value not in classes]:
+            yield (
+                f"{entry.annotation[0]}: values {_listed(stray)} are not among the classes "
+                f"{_listed(list(classes))}; save it without smoothing, or name them in {FILE_NAME}"
+            )
+
+
+def leaks(entries: Sequence[Entry], surveys: Sequence[Survey]) -> Iterator[str]:
+    first_seen: dict[str, Entry] = {}
+    for entry, survey in zip(entries, surveys, strict=True):
+        first = first_seen.setdefault(survey.image_digest, entry)
+        if first.patient != entry.patient and not survey.is_blank:
+            yield (
+                f"{entry.image} (patient {entry.patient}) has the same pixels as {first.image} "
+                f"(patient {first.patient}), which would leak between splits; remove one"
+            )
+
+
+def _listed(values: Sequence[int]) -> str:
+    return ", ".join(map(str, values[:8])) + (f" and {len(values) - 8} more" if values[8:] else "")

@@ -1,0 +1,60 @@
+"""Reading text, writing atomically, and the folder for what can be made again."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from capsbench.errors import InputError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("CAPSBENCH_CACHE") or user_cache_path("capsbench")).absolute()
+
+
+def digest(*values: object) -> str:
+    """A short, stable hash of JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    try:
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path}: larger than the limit of {most_bytes:,} bytes")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Give a name to write a file or folder under. It becomes `path` only once it is whole.
+
+    A file replaces an older one. A folder yields to one that another process finished first.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{secrets.token_hex(6)}{path.suffix}")
+    try:
+        yield draft
+        for file in draft.iterdir() if draft.is_dir() else [draft]:
+            if file.is_file():
+                with file.open("rb") as opened:
+                    os.fsync(opened.fileno())
+        try:
+            draft.replace(path)
+        except OSError:
+            if not (draft.is_dir() and path.is_dir()):
+                raise
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,117 @@
+"""Gather a study's finished trials from the store into its folder."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from capsbench.reporting.convergence import judge
+from capsbench.scoring import trial_scores
+from capsbench.store import schemas
+from capsbench.store.results import Results
+from capsbench.store.trials import TrialStore
+from capsbench.study.planner import Plan, Slot
+from capsbench.study.resolved import describe
+
+_IDENTITY = ("trial", "method", "fold", "seed", "test_set")
+_LABELS = ("origin", "profile")
+
+
+def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, str]) -> Results:
+    slots = pl.DataFrame([_slot_row(slot, plan) for slot in plan.slots])
+    classes = pl.DataFrame(
+        [
+            (dataset.name, number, name, dataset.unit)
+            for dataset in {slot.dataset for slot in plan.slots}
+            for number, name in enumerate(dataset.classes, start=1)
+        ],
+        ["test_set", "class_number", "class", "unit"],
+        orient="row",
+    )
+    by_class = _join(slots, classes.sort("class_number"), "test_set")
+    # A trial that fills several cells under one method has its frames and history listed once.
+    once = by_class.unique([*_IDENTITY, "class"], keep="first", maintain_order=True)
+
+    done = [slot.trial for slot in plan.distinct if slot.trial.id in plan.finished]
+    scores = _stack({t.id: trial_scores(store[t.id], t.fold.test) for t in done}, schemas.SCORES)
+    history = _stack({trial.id: store[trial.id].history() for trial in done}, schemas.HISTORY)
+    outcomes = pl.DataFrame(
+        [{"trial": trial.id, **store[trial.id].outcome()} for trial in done],
+        {"trial": pl.String, **schemas.OUTCOME},
+    )
+
+    key = ("trial", "class_number")
+    frames = _join(_join(once, scores, *key), _test_frames(plan), "test", "frame_number")
+    means = scores.group_by(key).agg(
+        pl.col(schemas.METRICS).mean(),
+        missed=pl.col("missed").sum().cast(pl.Int64),
+        absent=pl.col("dice").null_count().cast(pl.Int64),
+    )
+    verdicts = judge(history, outcomes.select("trial", "best_epoch"))
+    folds = _join(_join(_join(by_class, means, *key), verdicts, *key), outcomes, "trial")
+    grid = _grid_table(plan)
+    first = [*_IDENTITY, *grid.columns, "class", *schemas.METRICS, "unit"]
+    return Results.write(
+        folder,
+        describe(plan, failures),
+        frames=frames.select(
+            *_IDENTITY, "frame", "patient", "class", *schemas.METRICS, "unit", "missed", *_LABELS
+        ),
+        folds=_join(folds, grid, "cell").select(
+            *first, pl.exclude(*first, *_LABELS, "class_number", "test"), *_LABELS
+        ),
+        history=_join(once, history, *key).select(
+            *_IDENTITY[:4], "epoch", "step", "loss", "class", "validation_dice", *_LABELS
+        ),
+    )
+
+
+def _join(left: pl.DataFrame, right: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    return left.join(right, on=keys, maintain_order="left_right")
+
+
+def _stack(tables: dict[str, pl.DataFrame], schema: pl.Schema) -> pl.DataFrame:
+    parts = [("", schema.to_frame()), *tables.items()]
+    return pl.concat([table.with_columns(trial=pl.lit(trial)) for trial, table in parts])
+
+
+def _slot_row(slot: Slot, plan: Plan) -> dict[str, Any]:
+    trial = slot.trial
+    return {
+        "trial": trial.id,
+        "method": slot.method,
+        "fold": trial.fold.index,
+        "seed": trial.train.seed,
+        "test_set": slot.dataset.name,
+        "cell": slot.cell,
+        "params": trial.params,
+        "steps": trial.steps,
+        **{f"{part}_frames": len(frames) for part, frames in trial.fold.parts.items()},
+        "test": id(trial.fold.test),
+        "origin": slot.dataset.origin,
+        "profile": plan.study.profile,
+    }
+
+
+def _test_frames(plan: Plan) -> pl.DataFrame:
+    tests = {id(slot.trial.fold.test): slot.trial.fold.test for slot in plan.slots}
+    rows = [
+        (key, number, frame.name, frame.patient)
+        for key, test in tests.items()
+        for number, frame in enumerate(test)
+    ]
+    return pl.DataFrame(rows, ["test", "frame_number", "frame", "patient"], orient="row")
+
+
+def _grid_table(plan: Plan) -> pl.DataFrame:
+    """A column for each grid path: of numbers where all its values are numbers, else of text."""
+    cells = plan.study.cells
+    columns: dict[str, list[Any]] = {"cell": list(range(len(cells)))}
+    for path in cells[0].grid:
+        values = [cell.grid[path] for cell in cells]
+        if not all(isinstance(value, int | float | None) for value in values):
+            values = [v if isinstance(v, str | None) else json.dumps(v) for v in values]
+        columns[path] = values
+    return pl.DataFrame(columns, strict=False)

@@ -1,0 +1,98 @@
+"""Lay a preview's or a grid's values over a study."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from capsbench.errors import suggest
+from capsbench.yamlfile import Section
+
+SECTIONS = ("data", "split", "train", "methods")
+MOST_TRIALS = 100_000
+
+Keys = tuple[str, ...]
+
+
+def _rivals(path: Keys) -> set[str]:
+    """The keys at `path` of which only one can hold, so that setting one drops the others."""
+    match path:
+        case ("train",):
+            return {"epochs", "steps"}
+        case ("split", "test"):
+            return {"images", "patients"}
+        case ("methods", _):
+            return {"match", "widths"}
+    return set()
+
+
+def merge(base: Section, override: Section, path: Keys = ()) -> Section:
+    """Mappings merge; anything else replaces. Neither argument changes."""
+    rivals = _rivals(path)
+    merged = base.without(*(rivals if any(override.get(key) for key in rivals) else ()))
+    for key, value in override.items():
+        if isinstance(value, Section) and isinstance(merged.get(key), Section):
+            value = merge(merged[key], value, (*path, key))
+        merged.put(key, value, override.places[key])
+    return merged
+
+
+def subsection(parent: Section, key: str, *within: str) -> Section:
+    value = parent.get(key)
+    if value is None:
+        return Section(parent.places.get(key, parent.place))
+    if not isinstance(value, Section):
+        raise parent.error([key], "must be a mapping such as {key: value}", within)
+    return value
+
+
+def expand_grid(study: Section) -> Iterator[tuple[Section, list[Keys]]]:
+    """The study under each combination of the grid, with the paths that the combination set."""
+    grid = subsection(study, "grid")
+    axes = [_axis(study, grid, key) for key in grid]
+    if (cells := math.prod(map(len, axes))) > MOST_TRIALS:
+        raise study.error(["grid"], f"has {cells:,} cells; the limit is {MOST_TRIALS:,} trials")
+    for overrides in product(*axes):
+        cell = study
+        for override, _ in overrides:
+            cell = merge(cell, override)
+        yield cell, [path for _, paths in overrides for path in paths]
+
+
+def _axis(study: Section, grid: Section, key: str) -> list[tuple[Section, list[Keys]]]:
+    values = grid[key]
+    if not isinstance(values, list) or not values:
+        raise grid.error([key], "must list the values to try, such as [a, b]", ["grid"])
+    path = _path(study, grid, key)
+    overrides = [_nested(path, value, grid.places[key]) for value in values]
+    # Every cell shows every path that the axis touches, also where it leaves one as it was.
+    paths = list(dict.fromkeys(leaf for override in overrides for leaf in _leaves(override)))
+    return [(override, paths) for override in overrides]
+
+
+def _path(study: Section, grid: Section, key: str) -> Keys:
+    section, _, rest = key.partition(".")
+    if section not in SECTIONS or (section == "data" and rest):
+        raise grid.error([key], f"matches nothing; {suggest(section, SECTIONS)}", ["grid"])
+    if section != "methods" or not rest:
+        return tuple(key.split("."))
+    # A method's name may itself hold dots.
+    methods = subsection(study, "methods")
+    for name in sorted(methods, key=len, reverse=True):
+        if f"{rest}.".startswith(f"{name}."):
+            return ("methods", name, *rest[len(name) :].split(".")[1:])
+    raise grid.error([key], f"matches no method; {suggest(rest.split('.')[0], methods)}", ["grid"])
+
+
+def _nested(path: Keys, value: Any, place: str) -> Section:
+    section = Section(place)
+    section.put(path[0], _nested(path[1:], value, place) if path[1:] else value, place)
+    return section
+
+
+def _leaves(section: Section) -> Iterator[Keys]:
+    for key, value in section.items():
+        if isinstance(value, Section):
+            yield from ((key, *leaf) for leaf in _leaves(value))
+        else:
+            yield (key,)

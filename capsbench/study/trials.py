@@ -1,0 +1,78 @@
+"""A trial: one network, trained once on one fold."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from capsbench.data.splits import Fold
+from capsbench.files import digest
+from capsbench.models.settings import LossName, Model
+from capsbench.training.settings import DEFAULT_EPOCHS, Train
+
+# Raise this when the same settings would train a different network.
+NUMERICS_VERSION = 1
+# The fixed cost of a step, as the arithmetic that would take as long.
+STEP_OVERHEAD_FLOP = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    model: Model
+    loss: LossName
+    lr: float
+    train: Train
+    fold: Fold
+    classes: int
+    """With the background."""
+    origin: str
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What differs from the frozen defaults, so that adding a setting changes no id."""
+        train = dict(_changed(self.train))
+        if self.train.epochs == DEFAULT_EPOCHS:
+            del train["epochs"]
+        method = {
+            "model": self.model.name,
+            **_changed(self.model),
+            "loss": self.loss,
+            "lr": self.lr,
+        }
+        return {"method": method, "train": train, "classes": self.classes, "fold": self.fold.index}
+
+    @cached_property
+    def id(self) -> str:
+        return digest(NUMERICS_VERSION, self.settings, self.fold.content)
+
+    @property
+    def seed(self) -> int:
+        """Differs between folds, so that their spread includes that of the initial weights."""
+        return int(digest(self.train.seed, self.fold.index)[:15], 16)
+
+    @property
+    def params(self) -> int:
+        return _parameter_count(self.model, self.classes)
+
+    @property
+    def steps(self) -> int:
+        return self.train.total_steps(len(self.fold.train))
+
+    @cached_property
+    def work(self) -> int:
+        """A rough cost, to order trials and to estimate the time left."""
+        flop = 3 * self.train.batch * self.model.forward_flop(self.classes, self.train.size)
+        return self.steps * (flop + STEP_OVERHEAD_FLOP)
+
+
+@cache
+def _changed(settings: Any) -> dict[str, Any]:
+    return {
+        field.name: _changed(value) if is_dataclass(value) else value
+        for field in fields(settings)
+        if (value := getattr(settings, field.name)) != field.default
+    }
+
+
+@cache
+def _parameter_count(model: Model, classes: int) -> int:
+    return model.parameter_count(classes)

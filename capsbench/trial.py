@@ -1,0 +1,75 @@
+"""Run one trial: train, predict the test frames, score and store."""
+
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+import polars as pl
+import torch
+from safetensors.torch import save
+
+from capsbench.data.frames import Frame
+from capsbench.models.build import build_model, kernel_name
+from capsbench.scoring import trial_scores
+from capsbench.store import formats, schemas
+from capsbench.store.trials import TrialStore
+from capsbench.study.trials import Trial
+from capsbench.training.augment import draw_batches
+from capsbench.training.examples import Examples, prepare
+from capsbench.training.loop import Epoch, fit
+from capsbench.training.memory import peak_memory_mb, reset_peak_memory
+from capsbench.training.segmenter import Segmenter
+from capsbench.training.step import Step
+
+
+def run_trial(
+    trial: Trial,
+    store: TrialStore,
+    device: torch.device,
+    on_step: Callable[[int], None] = lambda step: None,
+) -> None:
+    def examples(frames: Sequence[Frame]) -> Examples:
+        return prepare((frame.load() for frame in frames), trial.train.size, trial.classes, device)
+
+    reset_peak_memory(device)
+    fold, frames = trial.fold, len(trial.fold.train)
+    training, validation = examples(fold.train), examples(fold.validation)
+    torch.manual_seed(trial.seed)
+    segmenter = Segmenter(build_model(trial.model, trial.classes), training.images)
+    step = Step(segmenter, training, trial.classes, trial.loss, trial.lr, trial.steps)
+    batches = draw_batches(trial.train, frames, trial.seed, device)
+    started = time.perf_counter()
+    validation_steps = trial.train.validation_steps(frames)
+    history, best = fit(segmenter, step, batches, validation, validation_steps, on_step)
+    outcome = {
+        "best_epoch": best.number,
+        "seconds": time.perf_counter() - started,
+        "peak_memory_mb": peak_memory_mb(device),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "threads": torch.get_num_threads(),
+        "kernel": kernel_name(segmenter.network),
+        "resumed": 0,
+    }
+
+    with store.adding(trial.id) as folder:
+        labels = {formats.FORMAT_KEY: str(formats.FORMAT), "origin": trial.origin}
+        folder.weights.write_bytes(save(segmenter.state_dict(), labels))
+        folder.write_history(_history_table(history))
+        folder.write_masks([segmenter.segment(frame.load()[0]) for frame in fold.test])
+        trial_scores(folder, fold.test)
+        folder.write_record(
+            outcome,
+            settings=trial.settings,
+            data=fold.content,
+            origin=trial.origin,
+            versions={name: version(name) for name in ("capsbench", "torch")},
+        )
+
+
+def _history_table(history: list[Epoch]) -> pl.DataFrame:
+    rows = [
+        (epoch.number, epoch.step, epoch.loss, label, dice)
+        for epoch in history
+        for label, dice in enumerate(epoch.dice, start=1)
+    ]
+    return pl.DataFrame(rows, schemas.HISTORY, orient="row").fill_nan(None)

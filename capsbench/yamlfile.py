@@ -1,0 +1,179 @@
+"""Read YAML into typed settings, with errors that name the line.
+
+Scalars stay text until a setting's type converts them, so `1e-3` is a number where a number is
+wanted, and `no`, `007` or `695e0514` are names where a name is wanted.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from capsbench.errors import InputError, SettingError, suggest
+from capsbench.files import read_text
+
+MOST_BYTES = 1_000_000
+MOST_VALUES = 500_000
+MOST_DEPTH = 20
+
+T = TypeVar("T")
+
+
+class Section(dict[str, Any]):
+    """A mapping that knows where it and each of its keys were written."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+        self.places: dict[str, str] = {}
+
+    def put(self, key: str, value: Any, place: str) -> None:
+        self[key], self.places[key] = value, place
+
+    def only(self, keys: Collection[str]) -> "Section":
+        chosen = Section(self.place)
+        chosen.update((key, value) for key, value in self.items() if key in keys)
+        chosen.places = dict(self.places)
+        return chosen
+
+    def without(self, *keys: str) -> "Section":
+        return self.only(self.keys() - keys)
+
+    def error(self, path: Sequence[object], cause: str, within: Sequence[str] = ()) -> InputError:
+        """An error at the deepest key of `path` that was written down."""
+        place, node = self.place, self
+        for key in path:
+            if isinstance(node, Section) and key in node.places:
+                place, node = node.places[key], node.get(key)  # type: ignore[assignment]
+        name = ".".join(map(str, [*within, *path]))
+        return InputError(f"{place}: {name} {cause}")
+
+
+def read_yaml(path: Path) -> Section:
+    text = read_text(path, MOST_BYTES)
+    try:
+        root = yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        marks = (error.context_mark, error.problem_mark)
+        line = next((mark.line + 1 for mark in marks[::-1] if mark), 1)
+        context = f" ({error.context}, line {marks[0].line + 1})" if marks[0] else ""
+        cause = str(error.problem).replace("'\\t' that cannot start any token", "tab; use spaces")
+        raise InputError(f"{path}:{line}: not valid YAML: {cause}{context}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    if root is None:
+        return Section(str(path))
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{path}:1: expected lines of 'key: value'")
+    return _Converter(path).convert(root, 0)
+
+
+class _Converter:
+    def __init__(self, path: Path) -> None:
+        self._path, self._values = path, 0
+
+    def _place(self, node: yaml.Node) -> str:
+        return f"{self._path}:{node.start_mark.line + 1}"
+
+    def convert(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if self._values > MOST_VALUES or depth > MOST_DEPTH:
+            limits = f"{MOST_VALUES:,} values or {MOST_DEPTH} levels"
+            raise InputError(f"{self._place(node)}: expands past the limit of {limits}")
+        if isinstance(node, yaml.ScalarNode):
+            is_null = node.style is None and node.value in ("", "~", "null")
+            return None if is_null else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self.convert(item, depth + 1) for item in node.value]
+        section = Section(self._place(node))
+        for key, value in node.value:
+            place = self._place(key)
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{place}: a key must be a plain name")
+            if key.value in section:
+                first = section.places[key.value]
+                raise InputError(f"{place}: '{key.value}' is repeated; it is also at {first}")
+            section.put(key.value, self.convert(value, depth + 1), place)
+        return self._with_merge_key(section)
+
+    def _with_merge_key(self, section: Section) -> Section:
+        inherited = section.pop("<<", [])
+        for base in inherited if isinstance(inherited, list) else [inherited]:
+            if not isinstance(base, Section):
+                raise section.error(["<<"], "must refer to a mapping")
+            for key in base.keys() - section.keys():
+                section.put(key, base[key], base.places[key])
+        return section
+
+
+def refuse_unknown_keys(section: Section, known: Collection[str], within: Sequence[str]) -> None:
+    for key in section:
+        if key not in known:
+            raise section.error([key], f"is not a known key; {suggest(key, known)}", within)
+
+
+def keys_of(settings: type) -> list[str]:
+    return [field.name for field in fields(settings)]
+
+
+def validate(settings: type[T], section: Section, within: Sequence[str] = ()) -> T:
+    """Build a dataclass from a section. A key without a value takes its default."""
+    try:
+        return _adapter(settings).validate_python(_given(settings, section, within))
+    except ValidationError as error:
+        # Of a union's errors, one from our own checks says most.
+        detail = min(error.errors(), key=lambda detail: detail["type"] != "value_error")
+        path = _written_keys(section, detail["loc"])
+        raised = detail.get("ctx", {}).get("error")
+        if isinstance(raised, SettingError):
+            path, cause = [*path, raised.key], raised.cause
+        elif detail["type"] == "missing":
+            path, cause = [*path, str(detail["loc"][-1])], "is missing"
+        else:
+            wanted = str(raised or _WANTED.get(detail["type"], detail["msg"]))
+            cause = f"{wanted.replace('Input should', 'must')}, not {describe(detail['input'])}"
+        raise section.error(path, cause, within) from None
+
+
+_WANTED = {
+    **dict.fromkeys(["int_parsing", "int_type"], "must be a whole number"),
+    **dict.fromkeys(["float_parsing", "float_type"], "must be a number"),
+    **dict.fromkeys(["bool_parsing", "bool_type"], "must be true or false"),
+    **dict.fromkeys(["dataclass_type", "dict_type"], "must be a mapping such as {key: value}"),
+    "tuple_type": "must be a list such as [1, 2]",
+    "string_type": "must be text",
+}
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "empty" if value is None else repr(value)
+
+
+def _written_keys(node: Any, location: Sequence[object]) -> list[str]:
+    keys = []
+    for key in location:
+        if isinstance(node, Section) and key in node:
+            keys.append(str(key))
+            node = node[str(key)]
+    return keys
+
+
+def _given(settings: type, section: Section, within: Sequence[str]) -> dict[str, Any]:
+    refuse_unknown_keys(section, keys_of(settings), within)
+    values = {key: value for key, value in section.items() if value is not None}
+    for field in fields(settings):
+        nested = [kind for kind in (field.type, *get_args(field.type)) if is_dataclass(kind)]
+        if nested and isinstance(values.get(field.name), Section):
+            inside = [*within, field.name]
+            values[field.name] = _given(nested[0], values[field.name], inside)  # type: ignore[arg-type]
+    return values
+
+
+@cache
+def _adapter(settings: type) -> TypeAdapter:
+    return TypeAdapter(settings)
