@@ -25,7 +25,8 @@ class TrialsFailedError(RuntimeError):
     """Some trials failed. `results` holds the others, and `causes` maps trial ids to reasons."""
 
     def __init__(self, results: Results, causes: Mapping[str, str]) -> None:
-        super().__init__(f"{len(causes)} trial(s) failed, the first with {[*causes.values()][0]}")
+        first = next(iter(causes.values()))
+        super().__init__(f"{len(causes)} trial(s) failed, the first with {first}")
         self.results, self.causes = results, causes
 
 

@@ -4,7 +4,7 @@ Scalars stay text until a setting's type converts them, so `1e-3` is a number wh
 wanted, and `no`, `007` or `695e0514` are names where a name is wanted.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -174,6 +174,4 @@ def _given(settings: type, section: Section, within: Sequence[str]) -> dict[str,
     return values
 
 
-@cache
-def _adapter(settings: type) -> TypeAdapter:
-    return TypeAdapter(settings)
+_adapter: Callable[[Any], TypeAdapter] = cache(TypeAdapter)

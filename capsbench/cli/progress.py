@@ -78,10 +78,10 @@ class _View:
     def show(self, event: Event) -> None:
         now = time.monotonic()
         if event.kind == "slots":
-            self._estimate.slots = event.count
+            self._estimate.slots = event.number
             self.say(f"Running {event.text}")
         elif event.kind == "step":
-            self._advance(self._slots[event.trial], event.count, now)
+            self._advance(self._slots[event.trial], event.number, now)
         else:
             self._settle(event, now)
 

@@ -1,4 +1,4 @@
-"""The child process of `local`: trials arrive on standard input, events leave on standard output."""
+"""The child process of `local`: it reads trials from its input and writes events out."""
 
 import json
 import os

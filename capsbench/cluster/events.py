@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 class Event(NamedTuple):
     kind: Literal["slots", "step", "finished", "failed"]
     trial: str = ""
-    count: int = 0
+    number: int = 0
     """The steps done, or for `slots` the number of trials that run at once."""
     text: str = ""
     """The cause of a failure, or for `slots` the hardware in words."""

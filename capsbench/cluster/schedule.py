@@ -48,7 +48,7 @@ def schedule(
     trials: Sequence[Trial], store: TrialStore, scratch: Path, emit: Callable[[Event], None]
 ) -> None:
     share = share_out(*_usable(ray.cluster_resources()), len(trials))
-    emit(Event("slots", count=share.slots, text=str(share)))
+    emit(Event("slots", number=share.slots, text=str(share)))
     longest_first = {trial.id: trial for trial in sorted(trials, key=lambda trial: -trial.work)}
     trainable = tune.with_parameters(_train, trials=longest_first, store=store, share=share)
     tune.Tuner(

@@ -15,7 +15,7 @@ LUMEN, WALL = 1, 2
 
 def read_contour(path: Path) -> np.ndarray:
     """Points (x, y), 1-based as in the file."""
-    points = []
+    points: list[tuple[float, float]] = []
     for number, line in enumerate(read_text(path, MOST_BYTES).splitlines(), start=1):
         text = line.replace('"', "").strip().strip(",;")
         # A comma separates x from y, unless something else does: then it is a decimal comma.

@@ -26,7 +26,9 @@ def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
 
 
 def _model(settings: Mapping[str, Any], classes: int) -> Model:
-    values = {key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()}
+    values: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()
+    }
     name = str(values.pop("model", ""))
     require(name in MODELS, "model", f"'{name}' is unknown; {suggest(name, MODELS)}")
     if MODELS[name] is UNetRes and list(values) == ["match"]:

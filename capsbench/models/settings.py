@@ -149,7 +149,7 @@ def matching_unet(target: Model, classes: int) -> UNetRes:
     def doubling(deepest: int) -> list[int]:
         return [max(1, round(deepest / 2**level)) for level in reversed(range(levels))]
 
-    ideal = 1 + bisect(range(1, MOST_WIDTH - 32), 0, key=lambda w: gap(UNetRes((*doubling(w),))))
+    ideal = 1 + bisect(range(1, MOST_WIDTH - 32), 0.0, key=lambda w: gap(UNetRes((*doubling(w),))))
     # Whole widths rarely hit the count, so the deepest one strays, by as little as will do.
     for stray in range(13):
         for width in range(max(1, ideal - stray - 1), ideal + stray + 1):

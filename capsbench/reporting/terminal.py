@@ -64,15 +64,15 @@ def _rows(study: Resolved, number: int, scores: dict, changes: dict) -> Iterator
         # The baseline comes first, so that each gain stands below the method that it is for.
         for index, method in enumerate(sorted(methods, key=lambda method: method != baseline)):
             keys = [(number, method, name, metric) for metric in COLUMNS]
-            cells = [_score(*scores.get(key, (None, None)), key[3], data["unit"]) for key in keys]
+            cells = [_score(scores.get(key, ()), key[3], data["unit"]) for key in keys]
             yield ["" if index else name, method, *cells], ""
             if method in rivals:
                 yield ["", "  gain", *(_gain(*changes.get(k, (None, "-"))) for k in keys)], "bold"
 
 
-def _score(mean: float | None, sd: float | None, metric: str, unit: str) -> str:
+def _score(mean_and_sd: tuple[float | None, ...], metric: str, unit: str) -> str:
     scale, decimals = (100, 2) if metric == "dice" else (1, 3 if unit == "mm" else 2)
-    shown = [f"{scale * value:.{decimals}f}" for value in (mean, sd) if value is not None]
+    shown = [f"{scale * value:.{decimals}f}" for value in mean_and_sd if value is not None]
     return " ± ".join(shown) or "-"
 
 

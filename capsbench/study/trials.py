@@ -1,13 +1,13 @@
 """A trial: one network, trained once on one fold."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any
 
 from capsbench.data.splits import Fold
 from capsbench.files import digest
 from capsbench.models.settings import LossName, Model
-from capsbench.training.settings import DEFAULT_EPOCHS, Train
+from capsbench.training.settings import DEFAULT_EPOCHS, Augment, Train
 
 # Raise this when the same settings would train a different network.
 NUMERICS_VERSION = 1
@@ -67,7 +67,7 @@ class Trial:
 @cache
 def _changed(settings: Any) -> dict[str, Any]:
     return {
-        field.name: _changed(value) if is_dataclass(value) else value
+        field.name: _changed(value) if isinstance(value, Augment) else value
         for field in fields(settings)
         if (value := getattr(settings, field.name)) != field.default
     }

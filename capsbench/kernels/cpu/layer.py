@@ -9,25 +9,27 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsbench.kernels.cpu.jit import compiled
-from capsbench.kernels.cpu.launch import allocate, describe, launch, with_contiguous_pixels
+from capsbench.kernels.cpu.launch import (
+    allocate,
+    describe,
+    launch,
+    require_operands,
+    with_contiguous_pixels,
+)
 from capsbench.kernels.cpu.program import layer_kernel
 from capsbench.kernels.cpu.tiles import TILE_ROWS
 from capsbench.kernels.cpu.window import Axis
 from capsbench.kernels.spec import LayerSpec, Weights
 
-import os
-
-PARENTS_PER_GROUP = int(os.environ.get("G", 3))
+# Routing a few parents together hides the latency of their square roots and divisions.
+PARENTS_PER_GROUP = 3
 
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Equal to `reference.capsule_layer`, for float32 tensors on the CPU."""
-    children = sum(source.shape[3] for source in sources)
-    pixels_differ = any(
-        s.shape != (*sources[0].shape[:3], s.shape[3], spec.entries) for s in sources
-    )
-    if pixels_differ or children != len(weights.bias):
-        raise ValueError(f"capsules of shapes {[tuple(s.shape) for s in sources]} do not fit")
+    pairs = (sum(source.shape[3] for source in sources), weights.bias.shape[1])
+    wanted = [(*sources[0].shape[:3], source.shape[3], spec.entries) for source in sources]
+    require_operands([*sources, *weights], wanted + [pairs + shape for shape in spec.pair_shapes])
     return _FusedLayer.apply(spec, *weights, *sources)
 
 

@@ -12,7 +12,13 @@ from capsbench.kernels import reference
 from capsbench.kernels.cpu.activations import Squash
 from capsbench.kernels.cpu.blocks import add_lane_sums, dot, load_across, store_across
 from capsbench.kernels.cpu.jit import compiled
-from capsbench.kernels.cpu.launch import allocate, describe, launch, with_contiguous_pixels
+from capsbench.kernels.cpu.launch import (
+    allocate,
+    describe,
+    launch,
+    require_operands,
+    with_contiguous_pixels,
+)
 from capsbench.kernels.cpu.simd import Buffer, Index, Int, fence, loop, maximum, where
 from capsbench.kernels.cpu.tiles import Arguments, Scratch, tiles
 from capsbench.kernels.cpu.votes import multiply
@@ -27,6 +33,15 @@ def primary_layer(
     """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
     if images.requires_grad:
         return reference.primary_layer(images, filters, biases, matrices, spec)
+    features, square = len(matrices) * spec.appearance_size**2, spec.pair_shapes.appearance
+    filter_shape = (features, 1, PRIMARY_WINDOW, PRIMARY_WINDOW)
+    wanted = [
+        (len(images), 1, *images.shape[-2:]),
+        filter_shape,
+        (features,),
+        (len(matrices), *square),
+    ]
+    require_operands([images, filters, biases, matrices], wanted)
     padded = F.pad(images.squeeze(1), [PRIMARY_WINDOW // 2] * 4)
     patches = padded.unfold(1, PRIMARY_WINDOW, 1).unfold(2, PRIMARY_WINDOW, 1)
     patches = patches.reshape(len(images), *images.shape[2:], 1, TAPS).contiguous()

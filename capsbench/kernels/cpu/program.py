@@ -20,7 +20,7 @@ class _Layer:
     def __init__(self, arguments: Arguments, spec: LayerSpec, backward: bool) -> None:
         self._arguments, self._spec, self._backward = arguments, spec, backward
         scratch_address, *self._rows = arguments.take(3)
-        totals = arguments.take(4) if backward else [0] * 4
+        totals = arguments.take(4) if backward else [Int.of(0)] * 4
         weights = arguments.take(4)
         self._children, self._group, self._source_count = arguments.take(3)
         # The layer's output, or in the backward pass its gradient.

@@ -15,7 +15,7 @@ from capsbench.kernels.spec import LayerSpec
 class Part(NamedTuple):
     """Entries that are activated together."""
 
-    index: int
+    number: int
     entries: slice
     activation: type[Squash | Psquash]
 
@@ -76,14 +76,14 @@ class Router:
             parent, part.entries, lambda child: self._coupling(iteration, parent, child)
         )
         self._sums[iteration, parent, part.entries].store(total)
-        self._factors[iteration, parent, part.index].store(part.activation.factor(total))
+        self._factors[iteration, parent, part.number].store(part.activation.factor(total))
         if iteration < self._last:
             for child in loop(self._children):
                 vote = self.votes[parent, child, part.entries].load()
-                self._dots[iteration, parent, child, part.index].store(dot(vote, total))
+                self._dots[iteration, parent, child, part.number].store(dot(vote, total))
 
     def _factor(self, iteration: int, parent: Int, part: Part) -> Vector:
-        return self._factors[iteration, parent, part.index, 0].load()
+        return self._factors[iteration, parent, part.number, 0].load()
 
     def _update_couplings(self, iteration: int, parents: Int) -> None:
         couplings, parts = self._couplings[iteration + 1], self._parts(iteration)
@@ -136,7 +136,7 @@ class Router:
     def _output_gradient(self, parent: Int, part: Part, outer: Buffer) -> Block:
         if not self._spec.scores:
             return outer[part.entries].load()
-        other = self._norm(parent, self._parts(self._last)[1 - part.index])
+        other = self._norm(parent, self._parts(self._last)[1 - part.number])
         direction = self._activated(parent, part) * (1 / maximum(self._norm(parent, part), 1e-30))
         return direction * (outer[0].load() * other)
 
@@ -156,16 +156,16 @@ class Router:
         else:
             pulls = self._dot_gradients[iteration, parent]
             gradient = self._weighted_votes(
-                parent, part.entries, lambda child: pulls[child, part.index].load()
+                parent, part.entries, lambda child: pulls[child, part.number].load()
             )
         total = self._sums[iteration, parent, part.entries].load()
-        factors = self._factors[iteration, parent, part.index].load()
+        factors = self._factors[iteration, parent, part.number].load()
         gradient = part.activation.gradient(gradient, total, *factors)
         self._sum_gradients[iteration, parent, part.entries].store(gradient)
         if iteration:
             for child in loop(self._children):
                 vote = self.votes[parent, child, part.entries].load()
-                self._coupling_gradients[parent, child, part.index].store(dot(vote, gradient))
+                self._coupling_gradients[parent, child, part.number].store(dot(vote, gradient))
 
     def _couplings_back(self, iteration: int, parents: Int, child: Int) -> None:
         def outer(parent: Index) -> Vector:
@@ -196,7 +196,7 @@ class Router:
         ]
         for iteration in range(self._last):
             part = next(p for p in self._parts(iteration) if entries.stop <= p.entries.stop)
-            pull = self._dot_gradients[iteration, parent, child, part.index].load()
+            pull = self._dot_gradients[iteration, parent, child, part.number].load()
             terms.append(
                 (self._sums[iteration, parent], pull * self._factor(iteration, parent, part))
             )

@@ -1,0 +1,101 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from PIL import Image
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+STUDY = """\
+name: demo
+data: data
+split: {folds: 2, test: {patients: 2}}
+train: {steps: 20, size: 16}
+methods:
+  capsnet: {model: matwo, shape: [2, 3]}
+  unet: {model: unet_res, match: capsnet}
+baseline: unet
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["CAPSBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def ring(seed, shape=(24, 30)):
+    """A dark disc in a bright ring, and its mask."""
+    random = np.random.RandomState(seed)
+    y, x = np.indices(shape)
+    radius = np.hypot(
+        y - shape[0] / 2 - random.uniform(-2, 2), x - shape[1] / 2 - random.uniform(-2, 2)
+    )
+    inner = random.uniform(4, 6)
+    mask = np.select([radius < inner, radius < inner + 4], [1, 2]).astype(np.uint8)
+    return (np.array([110, 10, 210])[mask] + random.randint(0, 40, shape)).astype(np.uint8), mask
+
+
+def write_dataset(folder, patients=6, frames=3):
+    rows = ["image,mask,patient"]
+    for kind in ("images", "masks"):
+        (folder / kind).mkdir(parents=True)
+    for patient, frame in np.ndindex(patients, frames):
+        name = f"p{patient}_{frame}.png"
+        for kind, array in zip(("images", "masks"), ring(patient * 100 + frame), strict=True):
+            Image.fromarray(array).save(folder / kind / name)
+        rows.append(f"images/{name},masks/{name},p{patient}")
+    (folder / "manifest.csv").write_text("\n".join(rows) + "\n")
+    (folder / "dataset.yaml").write_text("classes: {1: lumen, 2: wall}\n")
+    return folder
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_dataset(tmp_path / "data")
+
+
+@pytest.fixture
+def study(tmp_path, data):
+    """Writes the small study, with `changes` made to its text and `extra` lines after it."""
+
+    def write(extra="", **changes):
+        text = STUDY
+        for key, value in changes.items():
+            old = next(line for line in text.splitlines() if line.strip().startswith(f"{key}:"))
+            text = text.replace(old, f"{old[: old.index(key)]}{key}: {value}")
+        (tmp_path / "study.yaml").write_text(text + extra, encoding="utf-8")
+        return tmp_path / "study.yaml"
+
+    return write
+
+
+def cli(*arguments, prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", "capsbench", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def run_in_process(path, out=None):
+    """Run a study with its trials in this process, for tests that are not about Ray."""
+    import torch
+
+    from capsbench.runner import Runner
+    from capsbench.store.trials import TrialStore
+    from capsbench.trial import run_trial
+
+    out = out or path.parent / "runs"
+    runner = Runner(path, {}, out, None)
+    while ready := runner.plan().ready:
+        for slot in ready:
+            run_trial(slot.trial, TrialStore(out), torch.device("cpu"))
+    return runner.run()

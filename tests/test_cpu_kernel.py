@@ -1,0 +1,149 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capsbench.kernels import reference
+from capsbench.kernels.cpu import layer, primary
+from capsbench.kernels.spec import LayerSpec, Weights
+
+DEFAULT_SPECS = [LayerSpec(), LayerSpec(5, "down"), LayerSpec(2, "up"), LayerSpec(1, scores=True)]
+VARIANT_SPECS = [
+    LayerSpec(4, "up", 3, 6, "original", "dynamic", 4),
+    LayerSpec(7, "same", 2, 2, "none", "dual", 1),
+    LayerSpec(3, "down", 5, 3, "scale", "dual", 5),
+    LayerSpec(1, "down", 4, 4, "scale_coordinates", "dynamic", 2, scores=True),
+]
+
+
+@pytest.fixture(autouse=True)
+def poisoned_outputs(monkeypatch):
+    """An entry that a kernel does not write stays NaN."""
+
+    def allocate(*shape, zeroed=False):
+        return torch.full(shape, 0.0 if zeroed else np.nan)
+
+    for module in (layer, primary):
+        monkeypatch.setattr(module, "allocate", allocate)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def operands(spec, pixels=(2, 13, 9), types=(2, 3), parents=4, seed=0):
+    torch.manual_seed(seed)
+    weights = Weights(*(torch.randn(sum(types), parents, *s) * 0.3 for s in spec.pair_shapes))
+    return [torch.randn(*pixels, count, spec.entries) for count in types], weights
+
+
+def results(function, sources, weights, spec):
+    leaves = [tensor.detach().requires_grad_() for tensor in (*weights, *sources)]
+    output = function(leaves[4:], Weights(*leaves[:4]), spec)
+    outer = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    return [output, *torch.autograd.grad(output, leaves, outer)]
+
+
+def assert_close(got, wanted):
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert ours.shape == theirs.shape
+        assert (ours - theirs).norm() <= 1e-4 * theirs.norm()
+
+
+def assert_matches_reference(spec, sources, weights):
+    assert_close(*(results(m.capsule_layer, sources, weights, spec) for m in (layer, reference)))
+
+
+@pytest.mark.parametrize("spec", DEFAULT_SPECS + VARIANT_SPECS, ids=str)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_output_and_every_gradient_match_the_reference(spec, threads):
+    torch.set_num_threads(threads)
+    assert_matches_reference(spec, *operands(spec, pixels=(2, 37, 9)))
+
+
+@given(
+    spec=st.sampled_from(DEFAULT_SPECS),
+    pixels=st.tuples(st.integers(1, 3), st.integers(1, 19), st.integers(1, 19)),
+    types=st.lists(st.integers(2, 4), min_size=1, max_size=2),
+    parents=st.integers(1, 7),
+    threads=st.integers(1, 4),
+)
+def test_any_size_matches_the_reference(spec, pixels, types, parents, threads):
+    torch.set_num_threads(threads)
+    assert_matches_reference(spec, *operands(spec, pixels, types, parents))
+
+
+def test_views_are_read_through_their_strides():
+    sources, weights = operands(LayerSpec())
+    cropped = [sources[0][:, :-1, :-2], sources[1][:, 1:, 2:].mT.contiguous().mT]
+    assert_matches_reference(LayerSpec(), cropped, weights)
+
+
+@pytest.mark.parametrize("spec", DEFAULT_SPECS, ids=str)
+def test_threads_give_the_same_bits_every_time(spec):
+    torch.set_num_threads(4)
+    arguments = (*operands(spec, pixels=(1, 70, 21)), spec)
+    first = results(layer.capsule_layer, *arguments)
+    for _ in range(5):
+        assert all(map(torch.equal, first, results(layer.capsule_layer, *arguments)))
+
+
+@pytest.mark.parametrize("spec", DEFAULT_SPECS + VARIANT_SPECS, ids=str)
+def test_all_zero_capsules_stay_finite(spec):
+    sources, weights = operands(spec)
+    weights = weights._replace(bias=weights.bias * 0)
+    for tensor in results(layer.capsule_layer, [source * 0 for source in sources], weights, spec):
+        assert tensor.isfinite().all()
+
+
+def test_operands_that_do_not_fit_are_refused():
+    sources, weights = operands(LayerSpec())
+    for wrong in (sources[:1], [sources[0], sources[1][:, 1:]], [s.double() for s in sources]):
+        with pytest.raises(ValueError, match="do not fit"):
+            layer.capsule_layer(wrong, weights, LayerSpec())
+    with pytest.raises(ValueError, match="do not fit"):
+        layer.capsule_layer(sources, weights, LayerSpec(window=7))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_primary_layer_matches_the_reference(threads):
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    images, outer = torch.randn(2, 1, 23, 7), torch.randn(2, 23, 7, 3, 41)
+    weights = [(torch.randn(s) * 0.2).requires_grad_() for s in ((75, 1, 5, 5), (75,), (3, 5, 5))]
+    outputs = [
+        module.primary_layer(images, *weights, LayerSpec()) for module in (primary, reference)
+    ]
+    assert_close(*([out, *torch.autograd.grad(out, weights, outer)] for out in outputs))
+
+
+def in_new_process(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", f"from test_cpu_kernel import *\n{code}"],
+        cwd=Path(__file__).parent,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_new_process_loads_kernels_from_disk():
+    assert_matches_reference(LayerSpec(), *operands(LayerSpec()))
+    in_new_process("assert layer.compiled(layer.layer_kernel, LayerSpec(), True).stats.cache_hits")
+
+
+def test_eight_lanes_match_the_reference():
+    """The layout of AVX2 and Arm, here as portable code."""
+    in_new_process(
+        "from capsbench.kernels.cpu.simd import LANES\n"
+        "assert LANES == 8\n"
+        "for spec in DEFAULT_SPECS: assert_matches_reference(spec, *operands(spec))\n"
+        "test_primary_layer_matches_the_reference(2)",
+        NUMBA_CPU_NAME="generic",
+    )
