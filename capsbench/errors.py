@@ -1,7 +1,9 @@
 """The errors that users see as one message, without a traceback."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from difflib import get_close_matches
+from typing import Any, Literal, get_args, get_origin
 
 MOST_PROBLEMS_LISTED = 50
 
@@ -27,6 +29,15 @@ def require_between(settings: object, key: str, low: float, high: float) -> None
     """Check a numeric setting, unless it is left out."""
     value = getattr(settings, key)
     require(value is None or low <= value <= high, key, f"must be from {low:,} to {high:,}")
+
+
+def require_literals(settings: Any) -> None:
+    """Check that each of a dataclass's `Literal` fields holds one of its choices."""
+    for field in fields(settings):
+        if get_origin(field.type) is Literal:
+            choices = get_args(field.type)
+            cause = f"must be one of {', '.join(choices)}"
+            require(getattr(settings, field.name) in choices, field.name, cause)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -9,12 +9,13 @@ import torch
 from safetensors.torch import save
 
 from capsbench.data.frames import Frame
-from capsbench.models.build import build_model, kernel_name
+from capsbench.models.build import build_model, kernel_in_use
 from capsbench.scoring import trial_scores
 from capsbench.store import formats, schemas
 from capsbench.store.trials import TrialStore
 from capsbench.study.trials import Trial
 from capsbench.training.augment import draw_batches
+from capsbench.training.cuda import repeatable_float32
 from capsbench.training.examples import Examples, prepare
 from capsbench.training.loop import Epoch, fit
 from capsbench.training.memory import peak_memory_mb, reset_peak_memory
@@ -22,11 +23,13 @@ from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
 
 
+@repeatable_float32()
 def run_trial(
     trial: Trial,
     store: TrialStore,
     device: torch.device,
     on_step: Callable[[int], None] = lambda step: None,
+    on_warning: Callable[[str], None] = lambda text: None,
 ) -> None:
     def examples(frames: Sequence[Frame]) -> Examples:
         return prepare((frame.load() for frame in frames), trial.train.size, trial.classes, device)
@@ -36,6 +39,9 @@ def run_trial(
     training, validation = examples(fold.train), examples(fold.validation)
     torch.manual_seed(trial.seed)
     segmenter = Segmenter(build_model(trial.model, trial.classes), training.images)
+    kernel, kernel_fault = kernel_in_use(segmenter.network)
+    if kernel_fault:
+        on_warning(kernel_fault)
     step = Step(segmenter, training, trial.classes, trial.loss, trial.lr, trial.steps)
     batches = draw_batches(trial.train, frames, trial.seed, device)
     started = time.perf_counter()
@@ -47,7 +53,8 @@ def run_trial(
         "peak_memory_mb": peak_memory_mb(device),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
-        "kernel": kernel_name(segmenter.network),
+        "kernel": kernel,
+        "kernel_fault": kernel_fault,
         "resumed": 0,
     }
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench import build_model
-from capsbench.models.build import kernel_name
+from capsbench.models.build import kernel_in_use
 from capsbench.models.settings import Matwo, matching_unet
 
 PAPER_SHAPES = {(3, 5, 7, 9): 32_520, (3, 6, 12, 24): 106_758, (3, 6, 12, 24, 48): 423_270}
@@ -52,7 +52,7 @@ def test_the_default_network_is_fused_and_equals_the_reference():
     torch.manual_seed(0)
     fused, plain = (build_model(CAPSULES | extra, 3) for extra in ({}, {"kernel": "reference"}))
     plain.load_state_dict(fused.state_dict())
-    assert (kernel_name(fused), kernel_name(plain)) == ("fused-cpu", "reference")
+    assert [kernel_in_use(m) for m in (fused, plain)] == [("fused-cpu", None), ("reference", None)]
     images = torch.randn(1, 1, 19, 26)
     assert (fused(images) - plain(images)).norm() < 1e-4 * plain(images).norm()
 

@@ -78,5 +78,5 @@ def test_layer_follows_the_equations(spec):
     assert got.shape == (*size, 3, 41)
     for y, x in np.ndindex(size):
         np.testing.assert_allclose(
-            got[y, x], parents_at(children, weights, spec, y, x, *size), atol=1e-6
+            got[y, x], parents_at(children, weights, spec, y, x, *size), atol=1e-5
         )

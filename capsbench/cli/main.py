@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,6 +31,12 @@ app = typer.Typer(
 class Profile(StrEnum):
     preview = "preview"
     full = "full"
+
+
+class Suite(StrEnum):
+    all = "all"
+    networks = "networks"
+    tools = "tools"
 
 
 class Format(StrEnum):
@@ -119,6 +126,41 @@ def simulate(
     with _messages():
         write_simulated(name, to, seed)
     typer.echo(f"Wrote simulated {name} to {to}. Use it with --data {name}={to}")
+
+
+@app.command()
+def bench(
+    suite: Annotated[Suite, Argument(help="What to time.")] = Suite.all,
+    shape: Annotated[
+        list[str] | None, Option(metavar="3,5,7,9", help="A network shape; may be repeated.")
+    ] = None,
+    size: Annotated[int, Option(min=8, max=2048, help="The images' side in pixels.")] = 256,
+    batch: Annotated[int, Option(min=1, max=1024)] = 1,
+    plain: Annotated[
+        Path | None,
+        Option(metavar="FILE.py", help="Also time this file's Net(shape, classes) as a yardstick."),
+    ] = None,
+    reference: Annotated[bool, Option(help="Time the slow reference layer too.")] = True,
+    scale: Annotated[float, Option(min=0.01, max=10, help="Multiplies the tools' work.")] = 1,
+    to: Annotated[Path, Option(metavar="FILE.parquet")] = Path("runs/bench.parquet"),
+) -> None:
+    """Check the kernels, then time the networks and the tools around them."""
+    from capsbench.bench import networks, tools
+    from capsbench.bench.figures import show
+    from capsbench.bench.table import write_figures
+
+    with _messages():
+        if to.suffix != ".parquet":
+            raise InputError(f"{to}: name a .parquet file")
+        to.parent.mkdir(parents=True, exist_ok=True)
+        suites = []
+        if suite != Suite.tools:
+            suites.append(networks.measure(shape, size, batch, plain, reference))
+        if suite != Suite.networks:
+            suites.append(tools.measure(scale))
+        write_figures(to, figures := show(chain(*suites)))
+    typer.echo(f"\nTable: {to}", err=True)
+    raise typer.Exit(1 if any(figure.fault for figure in figures) else 0)
 
 
 def _runner(study: Path, data: list[str] | None, out: Path, profile: Profile | None) -> "Runner":

@@ -15,6 +15,7 @@ from capsbench.study.planner import Plan, Slot
 from capsbench.study.resolved import describe
 
 PLAIN_LINE_SECONDS = 30
+SUMMARY_SECONDS = 0.5
 
 
 def _console() -> Console:
@@ -61,7 +62,7 @@ class _View:
         self._estimate = Estimate(slot.trial for slot in slots)
         self._overall = bars.add_task("Starting Ray", total=1, note="")
         self._running: dict[str, tuple[TaskID, float]] = {}
-        self._settled, self._said = 0, time.monotonic()
+        self._settled, self._said, self._summed_up = 0, time.monotonic(), 0.0
 
     def say(self, line: str) -> None:
         self._bars.console.print(line, soft_wrap=True)
@@ -80,11 +81,17 @@ class _View:
         if event.kind == "slots":
             self._estimate.slots = event.number
             self.say(f"Running {event.text}")
+        elif event.kind == "warning":
+            self.say(f"Warning: {event.text}")
         elif event.kind == "step":
             self._advance(self._slots[event.trial], event.number, now)
         else:
             self._settle(event, now)
+        if now - self._summed_up > SUMMARY_SECONDS:
+            self._sum_up(now)
 
+    def _sum_up(self, now: float) -> None:
+        self._summed_up = now
         left, share = self._estimate.seconds_left(), self._estimate.share_done
         note = "estimating" if left is None else f"about {duration(left)} left"
         trials = f"{self._settled:,} of {counted(len(self._slots), 'trial')}"

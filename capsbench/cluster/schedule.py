@@ -86,7 +86,10 @@ def _train(
     try:
         # Another run that shares the store may have finished it since it was planned.
         if not store[trial.id].path.exists():
-            run_trial(trial, store, torch.device("cuda" if share.gpus else "cpu"), on_step)
+            device = torch.device("cuda" if share.gpus else "cpu")
+            run_trial(
+                trial, store, device, on_step, lambda text: report(Event("warning", text=text))
+            )
     except Exception as error:
         report(Event("failed", trial.id, text=f"{type(error).__name__}: {error}"))
     else:

@@ -1,5 +1,6 @@
-"""Choose the implementation of the capsule layers for a device."""
+"""Choose what computes the capsule layers on a device. A fused kernel must first prove itself."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from capsbench.kernels import reference
+from capsbench.kernels.selfcheck import TOLERANCE, layer_error, primary_error
 from capsbench.kernels.spec import LayerSpec, Weights
 
 
@@ -15,15 +17,43 @@ class Backend(NamedTuple):
     name: str
     primary_layer: Callable[..., Tensor]
     capsule_layer: Callable[[Sequence[Tensor], Weights[Tensor], LayerSpec], Tensor]
+    error: float = 0.0
+    """The largest relative error that its check found."""
+    fault: str | None = None
+    """Why the reference stands in for a fused kernel."""
 
 
 REFERENCE = Backend("reference", reference.primary_layer, reference.capsule_layer)
 
 
 @cache
-def choose_backend(kernel: str, device: torch.device, dtype: torch.dtype) -> Backend:
-    if kernel == "fused" and dtype == torch.float32 and device.type == "cpu":
-        from capsbench.kernels.cpu import layer, primary
+def fused_backend(
+    specs: tuple[LayerSpec, ...], device: torch.device, dtype: torch.dtype
+) -> Backend:
+    """The fused kernels for a network's layers, if there are any and they match the reference."""
+    if dtype != torch.float32 or device.type not in ("cpu", "cuda"):
+        return REFERENCE
+    try:
+        backend = _load(device)
+        errors = [layer_error(backend.capsule_layer, spec, device) for spec in specs]
+        errors.append(primary_error(backend.primary_layer, specs[0], device))
+        if all(error <= TOLERANCE for error in errors):
+            return backend._replace(error=max(errors))
+        cause = f"its error is {torch.tensor(errors).max():.1e}, above {TOLERANCE:.0e}"
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    fault = f"the fused {device.type} kernel failed its check ({cause}), so the reference is used"
+    warnings.warn(fault, stacklevel=2)
+    return REFERENCE._replace(fault=fault)
 
-        return Backend("fused-cpu", primary.primary_layer, layer.capsule_layer)
-    return REFERENCE
+
+def _load(device: torch.device) -> Backend:
+    if device.type == "cuda":
+        from capsbench.kernels.gpu.layer import capsule_layer as on_gpu
+
+        return Backend("fused-cuda", reference.primary_layer, on_gpu)
+    from capsbench.kernels.cpu import layer, primary
+
+    return Backend("fused-cpu", primary.primary_layer, layer.capsule_layer)

@@ -40,6 +40,8 @@ def _model(settings: Mapping[str, Any], classes: int) -> Model:
     return MODELS[name](**values)
 
 
-def kernel_name(module: nn.Module) -> str:
-    """What computes the module's layers on its present device."""
-    return module.backend.name if isinstance(module, MatwoCapsNet) else "torch"
+def kernel_in_use(module: nn.Module) -> tuple[str, str | None]:
+    """What computes the module's layers on its device, and the fault if that is a stand-in."""
+    if isinstance(module, MatwoCapsNet):
+        return module.backend.name, module.backend.fault
+    return "torch", None

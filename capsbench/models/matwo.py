@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from capsbench.kernels.backends import Backend, choose_backend
+from capsbench.kernels.backends import REFERENCE, Backend, fused_backend
 from capsbench.kernels.reference import unit_columns
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Weights
 from capsbench.models.settings import Matwo
@@ -37,6 +37,7 @@ class MatwoCapsNet(nn.Module):
         super().__init__()
         self.settings, self.capsule = settings, settings.capsule
         self.layout = settings.layout(classes)
+        self._specs = tuple(dict.fromkeys(layer.spec for layer in self.layout))
         types, size = settings.shape[0], self.capsule.appearance_size
         self.primary = nn.Conv2d(1, types * size**2, PRIMARY_WINDOW, padding="same")
         self.primary_matrices = nn.Parameter(torch.randn(types, size, size) * 0.5)
@@ -46,8 +47,10 @@ class MatwoCapsNet(nn.Module):
 
     @property
     def backend(self) -> Backend:
+        if self.settings.kernel == "reference":
+            return REFERENCE
         weights = self.primary_matrices
-        return choose_backend(self.settings.kernel, weights.device, weights.dtype)
+        return fused_backend(self._specs, weights.device, weights.dtype)
 
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] != 1:

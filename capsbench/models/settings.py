@@ -2,13 +2,13 @@
 
 import math
 from bisect import bisect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import pairwise
 from typing import ClassVar, Literal, NamedTuple
 
-from capsbench.errors import SettingError, require, require_between
-from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec
+from capsbench.errors import SettingError, require, require_between, require_literals
+from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, PoseTreatment, Routing
 
 LossName = Literal["spread", "generalized_dice"]
 
@@ -42,6 +42,10 @@ class Matwo:
 
     shape: tuple[int, ...] = (3, 6, 12, 24, 48)
     window: int = 5
+    pose_size: int = 4
+    appearance_size: int = 5
+    pose_treatment: PoseTreatment = "scale_coordinates"
+    routing: Routing = "dual"
     iterations: int = 3
     kernel: Literal["fused", "reference"] = "fused"
 
@@ -49,7 +53,9 @@ class Matwo:
         _require_levels("shape", self.shape, 128)
         require(self.window in (1, 3, 5, 7, 9), "window", "must be 1, 3, 5, 7 or 9")
         require_between(self, "iterations", 1, 8)
-        require(self.kernel in ("fused", "reference"), "kernel", "must be fused or reference")
+        require_between(self, "pose_size", 2, 6)
+        require_between(self, "appearance_size", 2, 6)
+        require_literals(self)
 
     @property
     def levels(self) -> int:
@@ -57,7 +63,8 @@ class Matwo:
 
     @property
     def capsule(self) -> LayerSpec:
-        return LayerSpec(window=self.window, iterations=self.iterations)
+        shared = {field.name for field in fields(self)} & {f.name for f in fields(LayerSpec)}
+        return LayerSpec(**{name: getattr(self, name) for name in shared})
 
     def layout(self, classes: int) -> list[Layer]:
         shape, same = self.shape, self.capsule

@@ -19,7 +19,8 @@ def findings(study: Resolved, folds: pl.DataFrame) -> list[str]:
     by_cell = {number: list(_unfinished(cell)) for number, cell in enumerate(study["cells"])}
     for row in troubles.iter_rows(named=True):
         by_cell[row["cell"]] += _untrained(row)
-    return [
+    faults = folds["kernel_fault"].drop_nulls().unique(maintain_order=True)
+    return [f"In some trials {fault}." for fault in faults] + [
         f"{words}: {sentence}" if (words := grid_words(study["cells"][cell]["grid"])) else sentence
         for cell, sentences in by_cell.items()
         for sentence in sentences

@@ -20,5 +20,8 @@ def reset_peak_memory(device: torch.device) -> None:
 def peak_memory_mb(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 1e6
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+    if sys.platform == "linux":
+        # Not getrusage, which never falls below the peak of the process that started this one.
+        kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+        return int(kibibytes) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

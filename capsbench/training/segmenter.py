@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from capsbench.training.cuda import Replayed
 from capsbench.training.examples import Examples, as_batch, one_hot, resize, strongest
 
 PIXELS_PER_VALIDATION_BATCH = 256 * 256
@@ -20,24 +21,28 @@ class Segmenter(nn.Module):
         self.register_buffer("mean", mean)
         self.register_buffer("deviation", torch.where(deviation > 0, deviation, 1))
         self.to(training_images.device)
+        self._replayed: Replayed[Tensor] = Replayed()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network((images - self.mean) / self.deviation)
 
     @torch.no_grad()
+    def scores(self, images: Tensor) -> Tensor:
+        """Class scores for inference, valid until the next call."""
+        if self.training:
+            self.eval()
+        return self._replayed(self, images)
+
     def segment(self, image: np.ndarray) -> np.ndarray:
         """Class numbers at the image's own size: the scores are resized, not the mask."""
-        self.eval()
-        scores = self(resize(as_batch(image, self.mean.device), (self.size, self.size)))
+        scores = self.scores(resize(as_batch(image, self.mean.device), (self.size, self.size)))
         return strongest(resize(scores, image.shape))[0, 0].cpu().numpy()
 
-    @torch.no_grad()
     def dice(self, examples: Examples) -> list[float]:
         """Each foreground class's mean Dice over frames; NaN if it is never there or predicted."""
-        self.eval()
         batch, by_frame = max(1, PIXELS_PER_VALIDATION_BATCH // self.size**2), []
         for images, labels in zip(*(tensor.split(batch) for tensor in examples), strict=True):
-            scores = self(images)
+            scores = self.scores(images)
             found, truth = (one_hot(mask, scores.shape[1]) for mask in (strongest(scores), labels))
             by_frame.append(2 * (found * truth).sum((2, 3)) / (found + truth).sum((2, 3)))
         return torch.cat(by_frame).nanmean(0)[1:].tolist()

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from capsbench.models.settings import LossName
 from capsbench.training.augment import augmented
+from capsbench.training.cuda import Replayed
 from capsbench.training.examples import Examples
 from capsbench.training.losses import LOSSES
 from capsbench.training.segmenter import Segmenter
@@ -24,12 +25,18 @@ class Step:
     ) -> None:
         self._segmenter, self._examples, self._classes = segmenter, examples, classes
         self._loss, self._total_steps = LOSSES[loss], total_steps
-        self._optimiser = torch.optim.Adam(segmenter.parameters(), lr, fused=True)
         device = examples.images.device
+        self._optimiser = torch.optim.Adam(
+            segmenter.parameters(), lr, fused=True, capturable=device.type == "cuda"
+        )
+        self._replayed: Replayed[None] = Replayed()
         self._steps = torch.zeros((), dtype=torch.int64, device=device)
         self._loss_sum = torch.zeros((), device=device)
 
     def __call__(self, chosen: Tensor, transforms: Tensor) -> None:
+        self._replayed(self._run, chosen, transforms)
+
+    def _run(self, chosen: Tensor, transforms: Tensor) -> None:
         images, truth = augmented(self._examples, chosen, transforms, self._classes)
         self._optimiser.zero_grad()
         loss = self._loss(self._segmenter(images), truth, self._steps / self._total_steps)

@@ -1,0 +1,83 @@
+"""Time one network's training step and inference. Each case gets a process of its own."""
+
+import runpy
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from capsbench.bench.figures import median_seconds
+from capsbench.models.build import build_model
+from capsbench.models.settings import Model
+from capsbench.training.augment import draw_batches
+from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
+from capsbench.training.examples import Examples
+from capsbench.training.memory import peak_memory_mb, reset_peak_memory
+from capsbench.training.segmenter import Segmenter
+from capsbench.training.settings import Train
+from capsbench.training.step import Step
+
+CLASSES = 3
+
+
+class Case(NamedTuple):
+    name: str
+    model: Model
+    train: Train
+    device: str
+    threads: int
+    plain: str | None = None
+    """A Python file whose `Net` takes the model's place."""
+
+
+class Timing(NamedTuple):
+    step_ms: float
+    inference_ms: float
+    memory_mb: float
+
+
+def _network(case: Case) -> nn.Module:
+    if case.plain is None:
+        return build_model(case.model, CLASSES)
+    network = runpy.run_path(case.plain)["Net"](vars(case.model)["shape"], CLASSES)
+    if case.device == "cuda":
+        network.compile(dynamic=False)
+    return network
+
+
+def _actions(case: Case, size: int) -> tuple[Callable[[], object], Callable[[], object]]:
+    """The step that training takes, with augmentation, loss and optimiser; and inference."""
+    device, batch, model = torch.device(case.device), case.train.batch, case.model
+    images = torch.rand(4 * batch, 1, size, size, device=device)
+    examples = Examples(images, (images * CLASSES).to(torch.uint8))
+    segmenter = Segmenter(_network(case), images)
+    step = Step(segmenter, examples, CLASSES, model.default_loss, model.default_lr, 1000)
+    batches = draw_batches(case.train, len(images), 0, device)
+
+    return lambda: step(*next(batches)), lambda: segmenter.scores(images[:batch])
+
+
+@repeatable_float32()
+def time_case(case: Case, seconds: float) -> Timing:
+    torch.set_num_threads(case.threads)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(0)
+    device = torch.device(case.device)
+    if device.type == "cpu":
+        # A tiny step loads the code, so that it does not count as the step's memory.
+        _actions(case, 2**case.model.levels)[0]()
+    train, infer = _actions(case, case.train.size)
+    reset_peak_memory(device)
+    before = peak_memory_mb(device) if device.type == "cpu" else 0
+
+    def milliseconds(action: Callable[[], object]) -> float:
+        if device.type == "cpu":
+            return 1000 * median_seconds(action, seconds)
+        for _ in range(WARM_UP_CALLS + 1):
+            action()
+        return 1000 * median_seconds(lambda: (action(), torch.cuda.synchronize()), seconds)
+
+    step_ms = milliseconds(train)
+    memory_mb = peak_memory_mb(device) - before
+    return Timing(step_ms, milliseconds(infer), memory_mb)
