@@ -12,7 +12,8 @@ from capsbench.errors import InputError
 from capsbench.reporting.collect import collect
 from capsbench.store.results import Results
 from capsbench.store.trials import TrialStore
-from capsbench.study.planner import Plan, Slot, load_datasets, plan_study
+from capsbench.study.expansion import Slot
+from capsbench.study.planner import Plan, load_datasets, plan_study
 from capsbench.study.reader import read_study
 from capsbench.study.spec import Profile
 

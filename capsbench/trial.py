@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import polars as pl
 import torch
-from safetensors.torch import save
+from safetensors.torch import load, save
 
 from capsbench.data.frames import Frame
 from capsbench.models.build import build_model, kernel_in_use
@@ -17,7 +18,7 @@ from capsbench.study.trials import Trial
 from capsbench.training.augment import draw_batches
 from capsbench.training.cuda import repeatable_float32
 from capsbench.training.examples import Examples, prepare
-from capsbench.training.loop import Epoch, fit
+from capsbench.training.loop import fit
 from capsbench.training.memory import peak_memory_mb, reset_peak_memory
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
@@ -31,25 +32,23 @@ def run_trial(
     on_step: Callable[[int], None] = lambda step: None,
     on_warning: Callable[[str], None] = lambda text: None,
 ) -> None:
-    def examples(frames: Sequence[Frame]) -> Examples:
-        return prepare((frame.load() for frame in frames), trial.train.size, trial.classes, device)
-
     reset_peak_memory(device)
-    fold, frames = trial.fold, len(trial.fold.train)
-    training, validation = examples(fold.train), examples(fold.validation)
+    fold, source = trial.fold, trial.source and store[trial.source.id]
+    training = _examples(trial, fold.train, device)
     torch.manual_seed(trial.seed)
     segmenter = Segmenter(build_model(trial.model, trial.classes), training.images)
+    if source:
+        segmenter.load_state_dict(load(source.weights.read_bytes()))
     kernel, kernel_fault = kernel_in_use(segmenter.network)
     if kernel_fault:
         on_warning(kernel_fault)
-    step = Step(segmenter, training, trial.classes, trial.loss, trial.lr, trial.steps)
-    batches = draw_batches(trial.train, frames, trial.seed, device)
-    started = time.perf_counter()
-    validation_steps = trial.train.validation_steps(frames)
-    history, best = fit(segmenter, step, batches, validation, validation_steps, on_step)
-    outcome = {
-        "best_epoch": best.number,
-        "seconds": time.perf_counter() - started,
+
+    if source and trial.zero_shot:
+        # Whether these weights are trained is the source's to say.
+        history, outcome = source.history(), source.outcome() | {"seconds": 0.0}
+    else:
+        history, outcome = _train(trial, segmenter, training, on_step)
+    outcome |= {
         "peak_memory_mb": peak_memory_mb(device),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
@@ -61,7 +60,7 @@ def run_trial(
     with store.adding(trial.id) as folder:
         labels = {formats.FORMAT_KEY: str(formats.FORMAT), "origin": trial.origin}
         folder.weights.write_bytes(save(segmenter.state_dict(), labels))
-        folder.write_history(_history_table(history))
+        folder.write_history(history)
         folder.write_masks([segmenter.segment(frame.load()[0]) for frame in fold.test])
         trial_scores(folder, fold.test)
         folder.write_record(
@@ -73,10 +72,24 @@ def run_trial(
         )
 
 
-def _history_table(history: list[Epoch]) -> pl.DataFrame:
+def _examples(trial: Trial, frames: Sequence[Frame], device: torch.device) -> Examples:
+    return prepare((frame.load() for frame in frames), trial.train.size, trial.classes, device)
+
+
+def _train(
+    trial: Trial, segmenter: Segmenter, training: Examples, on_step: Callable[[int], None]
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    device, frames = training.images.device, len(training.images)
+    validation = _examples(trial, trial.fold.validation, device)
+    step = Step(segmenter, training, trial.classes, trial.loss, trial.lr, trial.steps)
+    batches = draw_batches(trial.train, frames, trial.seed, device)
+    started, validation_steps = time.perf_counter(), trial.train.validation_steps(frames)
+    epochs, best = fit(segmenter, step, batches, validation, validation_steps, on_step)
     rows = [
         (epoch.number, epoch.step, epoch.loss, label, dice)
-        for epoch in history
+        for epoch in epochs
         for label, dice in enumerate(epoch.dice, start=1)
     ]
-    return pl.DataFrame(rows, schemas.HISTORY, orient="row").fill_nan(None)
+    seconds = time.perf_counter() - started
+    outcome = {"best_epoch": best.number, "best_dice": best.mean_dice, "seconds": seconds}
+    return pl.DataFrame(rows, schemas.HISTORY, orient="row").fill_nan(None), outcome

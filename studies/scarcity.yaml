@@ -11,6 +11,7 @@ methods:
   capsnet: {model: matwo, loss: spread, lr: 1e-3}
   unet: {model: unet_res, match: capsnet, loss: generalized_dice, lr: 2e-4}
 baseline: unet
+published: [9, 10]
 grid:
   split: [{images: 50, patients: 1}, {images: 150, patients: 5}, {images: 250, patients: 5}]
   methods.capsnet.shape: [[3, 5, 7, 9], [3, 6, 12, 24], [3, 6, 12, 24, 48]]

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from capsbench import build_model
 from capsbench.models.build import kernel_in_use
-from capsbench.models.settings import Matwo, matching_unet
+from capsbench.models.matching import matching_unet
+from capsbench.models.settings import Matwo
 
 PAPER_SHAPES = {(3, 5, 7, 9): 32_520, (3, 6, 12, 24): 106_758, (3, 6, 12, 24, 48): 423_270}
 CAPSULES = {"model": "matwo", "shape": [3, 5, 7, 9]}

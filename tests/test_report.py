@@ -28,16 +28,24 @@ PUBLISHED = {
 
 def row(method, fold=0, value=0.5, **changes):
     flags = {"not_learned": False, "still_improving": False}
-    names = {"cell": 0, "method": method, "fold": fold, "class": "wall"}
+    names = {
+        "cell": 0,
+        "method": method,
+        "is_baseline": method == "base",
+        "fold": fold,
+        "class": "wall",
+    }
     return names | dict.fromkeys(METRICS, value) | flags | changes
 
 
 def test_the_papers_largest_gains():
     rows = []
-    for name, cell, (index, method) in product(("wall", "lumen"), range(9), enumerate("cu")):
+    for name, cell, (index, method) in product(
+        ("wall", "lumen"), range(9), enumerate(["a", "base"])
+    ):
         values = {m: float(PUBLISHED[name, m].split()[2 * cell + index]) for m in ("dice", "ahd")}
         rows.append(row(method, cell=cell, **values, **{"class": name}))
-    largest = dict(gains(pl.DataFrame(rows), "u").group_by("metric").agg(pl.max("gain")).rows())
+    largest = dict(gains(pl.DataFrame(rows)).group_by("metric").agg(pl.max("gain")).rows())
     assert (f"{largest['dice']:.1%}", f"{largest['ahd']:.1%}") == ("20.6%", "87.3%")
 
 
@@ -49,7 +57,7 @@ def test_mean_and_sample_deviation_over_folds():
 
 def test_methods_meet_only_on_folds_that_both_finished():
     folds = pl.DataFrame([row("a", 0, 0.6), row("a", 1, 0.9), row("base", 0, 0.5)])
-    changes = dict(gains(folds, "base").select("metric", "gain").rows())
+    changes = dict(gains(folds).select("metric", "gain").rows())
     assert (changes["dice"], changes["hd"]) == pytest.approx((0.2, -0.2))
 
 
@@ -61,7 +69,7 @@ def test_one_untrained_fold_withholds_every_gain_of_its_cell(flag, culprit):
         | {flag: (cell, method, fold, name) == (0, culprit, 1, "wall")}
         for cell, method, fold, name in product((0, 1), ("a", "base"), (0, 1), ("lumen", "wall"))
     ]
-    verdicts = set(gains(pl.DataFrame(rows), "base").select("cell", "gain", "withheld").rows())
+    verdicts = set(gains(pl.DataFrame(rows)).select("cell", "gain", "withheld").rows())
     assert verdicts == {(0, None, flag.replace("_", " ")), (1, 0.0, None)}
 
 

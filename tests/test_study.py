@@ -47,12 +47,12 @@ def test_scalars_take_their_settings_type(study):
     path = study("  no: {model: matwo, shape: [2, 2], lr: 1e-3}\n", name="695e0514", baseline="")
     path.write_text(path.read_text().replace("baseline: \n", ""))
     read = read_study(path, {})
-    assert (read.name, read.cells[0].methods["no"].lr) == ("695e0514", 0.001)
+    assert (read.name, read.chains[0][0].methods[2].candidates[""].lr) == ("695e0514", 0.001)
 
 
 def test_a_grid_merges_mappings_and_shares_repeated_trials(study):
     planned = plan(study("grid:\n  methods.capsnet.lr: [1e-3, 1e-2]\n  train: [{epochs: 1}, {}]\n"))
-    assert [tuple(cell.grid.values()) for cell in planned.study.cells] == [
+    assert [tuple(cell.grid.values()) for cell in planned.cells] == [
         (0.001, 1),
         (0.001, None),
         (0.01, 1),

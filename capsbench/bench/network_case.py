@@ -76,7 +76,12 @@ def time_case(case: Case, seconds: float) -> Timing:
             return 1000 * median_seconds(action, seconds)
         for _ in range(WARM_UP_CALLS + 1):
             action()
-        return 1000 * median_seconds(lambda: (action(), torch.cuda.synchronize()), seconds)
+
+        def to_completion() -> None:
+            action()
+            torch.cuda.synchronize()
+
+        return 1000 * median_seconds(to_completion, seconds)
 
     step_ms = milliseconds(train)
     memory_mb = peak_memory_mb(device) - before

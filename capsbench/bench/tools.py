@@ -34,16 +34,16 @@ _MEASURING_PARENT = (
 )
 
 
-def measure(scale: float = 1) -> Iterator[Figure]:
+def measure(scale: float = 1, seconds: float = 2) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        yield from _command("--help", "--help")
+        yield from _command("--help", seconds, "--help")
         trials = 10 * math.ceil(scale * PLANNED_TRIALS / 10)
         study = _study(folder / "plan.yaml", "ivus20", trials // 10)
         Runner(_study(folder / "warm.yaml", "ivus20", 1), {}, folder, None)
-        yield from _command(f"plan, {trials:,} trials", "plan", study, "--out", folder)
-        yield from _reporting(folder, scale)
-        yield from _scoring(math.ceil(scale * SCORED_PAIRS))
+        yield from _command(f"plan, {trials:,} trials", seconds, "plan", study, "--out", folder)
+        yield from _reporting(folder, scale, seconds)
+        yield from _scoring(math.ceil(scale * SCORED_PAIRS), seconds)
         yield from _scheduling(folder, math.ceil(scale * SCHEDULED_TRIALS / 10))
 
 
@@ -63,17 +63,19 @@ def _study(path: Path, data: str, cells: int) -> Path:
     return path
 
 
-def _command(case: str, *arguments: object) -> Iterator[Figure]:
+def _command(case: str, seconds: float, *arguments: object) -> Iterator[Figure]:
     command = [sys.executable, "-m", "capsbench", *map(str, arguments)]
     peak = int(subprocess.check_output([sys.executable, "-c", _MEASURING_PARENT, *command]))
-    seconds = median_seconds(lambda: subprocess.run(command, capture_output=True, check=True), 2)
-    yield Figure(GROUP, case, "time", seconds, "s")
+    taken = median_seconds(
+        lambda: subprocess.run(command, capture_output=True, check=True), seconds
+    )
+    yield Figure(GROUP, case, "time", taken, "s")
     yield Figure(
         GROUP, case, "peak memory", peak / (1e6 if sys.platform == "darwin" else 1e3), "MB"
     )
 
 
-def _reporting(folder: Path, scale: float) -> Iterator[Figure]:
+def _reporting(folder: Path, scale: float, seconds: float) -> Iterator[Figure]:
     """One real trial, linked into the store under every id, makes a study of any size."""
     first = Runner(_study(folder / "first.yaml", "ivus20", 1), {}, folder, None).plan().slots[0]
     store, rows_a_trial = TrialStore(folder), len(first.trial.fold.test) * (first.trial.classes - 1)
@@ -86,28 +88,30 @@ def _reporting(folder: Path, scale: float) -> Iterator[Figure]:
         shutil.copytree(
             store[first.trial.id].path, store[slot.trial.id].path, copy_function=os.link
         )
-    yield from _command(f"run, {len(plan.slots):,} stored trials", "run", study, "--out", folder)
     yield from _command(
-        f"report, {len(plan.slots) * rows_a_trial:,} rows", "report", folder / "report"
+        f"run, {len(plan.slots):,} stored trials", seconds, "run", study, "--out", folder
+    )
+    yield from _command(
+        f"report, {len(plan.slots) * rows_a_trial:,} rows", seconds, "report", folder / "report"
     )
 
 
-def _scoring(count: int) -> Iterator[Figure]:
+def _scoring(count: int, seconds: float) -> Iterator[Figure]:
     """Neighbouring frames' masks stand for prediction and truth."""
     masks = [mask for _, mask in islice(simulate_patient("ivus20", "01", 0), 21)]
     regions = [(a == label, b == label) for a, b in pairwise(masks) for label in (1, 2)]
     pairs = list(islice(cycle(regions), count))
     case, scores = f"scoring, {count:,} mask pairs", [score_region(*pair) for pair in regions]
-    ours = median_seconds(lambda: [score_region(*pair) for pair in pairs], 2)
+    ours = median_seconds(lambda: [score_region(*pair) for pair in pairs], seconds)
     yield Figure(GROUP, case, "all six metrics", 1000 * ours / count, "ms a pair")
     if find_spec("monai"):
         theirs = [monai_scores(*pair) for pair in regions]
         if not np.allclose(theirs, np.array([(s.dice, s.hd95, s.assd) for s in scores]), rtol=1e-4):
             yield Figure(GROUP, case, "MONAI's three", None, "", "its scores differ from ours")
             return
-        seconds = median_seconds(lambda: [monai_scores(*pair) for pair in pairs], 2)
-        yield Figure(GROUP, case, "MONAI's three", 1000 * seconds / count, "ms a pair")
-        yield Figure(GROUP, case, "MONAI over ours", seconds / ours, "x")
+        taken = median_seconds(lambda: [monai_scores(*pair) for pair in pairs], seconds)
+        yield Figure(GROUP, case, "MONAI's three", 1000 * taken / count, "ms a pair")
+        yield Figure(GROUP, case, "MONAI over ours", taken / ours, "x")
 
 
 def monai_scores(

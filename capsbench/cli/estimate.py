@@ -34,7 +34,7 @@ class Estimate:
         self._open.pop(trial_id, None)
 
     def _work_left(self, trial: Trial) -> float:
-        return trial.work * (1 - self._marks.get(trial.id, _Mark(0, 0)).step / trial.steps)
+        return trial.work * (1 - self._marks.get(trial.id, _Mark(0, 0)).step / max(trial.steps, 1))
 
     @property
     def share_done(self) -> float:

@@ -142,6 +142,7 @@ def bench(
     ] = None,
     reference: Annotated[bool, Option(help="Time the slow reference layer too.")] = True,
     scale: Annotated[float, Option(min=0.01, max=10, help="Multiplies the tools' work.")] = 1,
+    seconds: Annotated[float, Option(min=0.01, help="How long to repeat each timing.")] = 4,
     to: Annotated[Path, Option(metavar="FILE.parquet")] = Path("runs/bench.parquet"),
 ) -> None:
     """Check the kernels, then time the networks and the tools around them."""
@@ -155,9 +156,9 @@ def bench(
         to.parent.mkdir(parents=True, exist_ok=True)
         suites = []
         if suite != Suite.tools:
-            suites.append(networks.measure(shape, size, batch, plain, reference))
+            suites.append(networks.measure(shape, size, batch, plain, reference, seconds))
         if suite != Suite.networks:
-            suites.append(tools.measure(scale))
+            suites.append(tools.measure(scale, seconds / 2))
         write_figures(to, figures := show(chain(*suites)))
     typer.echo(f"\nTable: {to}", err=True)
     raise typer.Exit(1 if any(figure.fault for figure in figures) else 0)

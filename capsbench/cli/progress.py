@@ -10,8 +10,9 @@ from rich.table import Column
 
 from capsbench.cli.estimate import Estimate
 from capsbench.cluster.events import Event
-from capsbench.reporting.wording import counted, grid_words, study_title
-from capsbench.study.planner import Plan, Slot
+from capsbench.reporting.wording import counted, study_title
+from capsbench.study.expansion import Slot
+from capsbench.study.planner import Plan
 from capsbench.study.resolved import describe
 
 PLAIN_LINE_SECONDS = 30
@@ -57,7 +58,7 @@ def watch(plan: Plan, slots: list[Slot]) -> Iterator[Callable[[Event], None]]:
 
 class _View:
     def __init__(self, plan: Plan, slots: list[Slot], bars: Progress) -> None:
-        self._cells, self._bars = plan.study.cells, bars
+        self._cells, self._bars = plan.cells, bars
         self._slots = {slot.trial.id: slot for slot in slots}
         self._estimate = Estimate(slot.trial for slot in slots)
         self._overall = bars.add_task("Starting Ray", total=1, note="")
@@ -69,11 +70,10 @@ class _View:
         self._said = time.monotonic()
 
     def _name(self, slot: Slot) -> str:
-        words = [
-            slot.method,
-            f"fold {slot.trial.fold.index}",
-            grid_words(self._cells[slot.cell].grid),
-        ]
+        cell, trial = self._cells[slot.cell], slot.trial
+        seed = f"seed {trial.train.seed}" if cell.header.seeds else ""
+        place = f"source on {slot.dataset.name}" if slot.is_source else cell.title
+        words = [slot.method, slot.candidate, f"fold {trial.fold.index}", seed, place]
         return ", ".join(filter(None, words))
 
     def show(self, event: Event) -> None:

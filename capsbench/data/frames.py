@@ -57,6 +57,8 @@ class Frame:
     mask_values: tuple[int, ...]
     """The mask value of each class, background first."""
     has_foreground: bool
+    picture: str | None = None
+    """Stands for the image's pixels alone; None when they are all alike."""
 
     @property
     def patient(self) -> str:
@@ -80,6 +82,8 @@ class Dataset:
     classes: tuple[str, ...]
     """The names of classes 1, 2 and so on; the background is class 0."""
     simulated: bool
+    challenge_set: str | None = None
+    """The challenge's two sets are different people under the same numbers."""
 
     @cached_property
     def by_patient(self) -> dict[str, list[Frame]]:

@@ -19,7 +19,7 @@ def load_dataset(name: str, path: Path) -> Dataset:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder for the data '{name}'")
     description = read_description(path if path.is_dir() else path.parent)
-    classes = description.foreground
+    classes, data_set = description.foreground, None
     if path.is_file() or (path / manifest.FILE_NAME).exists():
         entries = manifest.read_manifest(path / manifest.FILE_NAME if path.is_dir() else path)
         surveys = survey_entries(path, entries)
@@ -53,6 +53,7 @@ def load_dataset(name: str, path: Path) -> Dataset:
             file_digest=s.file_digest,
             mask_values=values,
             has_foreground=any(s.values),
+            picture=None if s.is_blank else s.image_digest,
         )
         for frame_name, entry, spacing, s in zip(
             _frame_names(entries), entries, spacings, surveys, strict=True
@@ -60,7 +61,7 @@ def load_dataset(name: str, path: Path) -> Dataset:
     ]
     frames.sort(key=lambda frame: (natural_order(frame.patient), natural_order(frame.name)))
     return Dataset(
-        name, path.absolute(), tuple(frames), (*classes.values(),), description.simulated
+        name, path.absolute(), tuple(frames), (*classes.values(),), description.simulated, data_set
     )
 
 

@@ -1,7 +1,7 @@
 """Split a dataset by patient into a test set and the folds of a training pool."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, zip_longest
 from typing import Annotated, Any
@@ -104,6 +104,17 @@ def split_dataset(dataset: Dataset, split: Split) -> list[Fold]:
             cause = f"leaves only empty masks in the {part} frames of fold {index}"
             require(any(frame.has_foreground for frame in frames), "folds", cause)
     return folds
+
+
+def without_patients_of(source: Dataset, target: Dataset, test: Sequence[Frame]) -> Dataset:
+    """The source less everyone in the target's test set, known by their id or by their pixels."""
+    sets = {source.challenge_set, target.challenge_set}
+    other_people = None not in sets and len(sets) == 2
+    patients = set() if other_people else {frame.patient.lower() for frame in test}
+    pictures = {frame.picture for frame in test} - {None}
+    patients |= {frame.patient.lower() for frame in source.frames if frame.picture in pictures}
+    kept = tuple(frame for frame in source.frames if frame.patient.lower() not in patients)
+    return source if len(kept) == len(source.frames) else replace(source, frames=kept)
 
 
 def _fewest_holding(images: int, sizes: Sequence[int]) -> int:

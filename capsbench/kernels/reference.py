@@ -22,12 +22,16 @@ def unit_columns(matrices: Tensor) -> Tensor:
     return matrices * (matrices.square().sum(-2, keepdim=True) + COLUMN_EPSILON).rsqrt()
 
 
+def class_scores(pose: Tensor, appearance: Tensor) -> Tensor:
+    return pose.norm(dim=-1, keepdim=True) * appearance.norm(dim=-1, keepdim=True)
+
+
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Map child capsules, given as one or more tensors to join by type, to their parents."""
     filtered = filter_windows(torch.cat(list(sources), 3), weights.window, spec)
     pose, appearance = route(*cast_votes(filtered, weights, spec), spec)
     if spec.scores:
-        return pose.norm(dim=-1, keepdim=True) * appearance.norm(dim=-1, keepdim=True)
+        return class_scores(pose, appearance)
     return torch.cat([pose, appearance], -1)
 
 

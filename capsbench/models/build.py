@@ -7,9 +7,13 @@ from typing import Any
 from torch import nn
 
 from capsbench.errors import require, suggest
+from capsbench.models.matching import matching_unet
 from capsbench.models.matwo import MatwoCapsNet
-from capsbench.models.settings import MODELS, Matwo, Model, UNetRes, matching_unet
+from capsbench.models.segcaps import SegCapsNet
+from capsbench.models.settings import MODELS, Matwo, Model, SegCaps, UNetRes
 from capsbench.models.unet_res import ResidualUNet
+
+_MODULES = {Matwo: MatwoCapsNet, SegCaps: SegCapsNet, UNetRes: ResidualUNet}
 
 
 def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
@@ -20,9 +24,7 @@ def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
     """
     require(classes >= 2, "classes", "must be at least 2, as it counts the background")
     model = _model(settings, classes) if isinstance(settings, Mapping) else settings
-    return (
-        MatwoCapsNet(model, classes) if isinstance(model, Matwo) else ResidualUNet(model, classes)
-    )
+    return _MODULES[type(model)](model, classes)
 
 
 def _model(settings: Mapping[str, Any], classes: int) -> Model:

@@ -1,14 +1,21 @@
 """Matwo-CapsNet (Bonheur et al. 2019), in the layouts of `settings.Matwo`."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsbench.kernels.backends import REFERENCE, Backend, fused_backend
-from capsbench.kernels.reference import unit_columns
+from capsbench.kernels.reference import class_scores, unit_columns
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Weights
+from capsbench.models.layouts import lowest_layer
 from capsbench.models.settings import Matwo
+from capsbench.models.wiring import run_layers
 
 
 class CapsuleLayer(nn.Module):
@@ -36,14 +43,16 @@ class MatwoCapsNet(nn.Module):
     def __init__(self, settings: Matwo, classes: int) -> None:
         super().__init__()
         self.settings, self.capsule = settings, settings.capsule
-        self.layout = settings.layout(classes)
+        self.layout = settings.layers(classes)
         self._specs = tuple(dict.fromkeys(layer.spec for layer in self.layout))
-        types, size = settings.shape[0], self.capsule.appearance_size
+        types, size = settings.types[0], settings.appearance_size
         self.primary = nn.Conv2d(1, types * size**2, PRIMARY_WINDOW, padding="same")
         self.primary_matrices = nn.Parameter(torch.randn(types, size, size) * 0.5)
         self.layers = nn.ModuleList(
             CapsuleLayer(layer.children, layer.parents, layer.spec) for layer in self.layout
         )
+        widths = settings.decoder_widths(classes)
+        self.decoder = Decoder(widths) if widths else None
 
     @property
     def backend(self) -> Backend:
@@ -52,29 +61,50 @@ class MatwoCapsNet(nn.Module):
         weights = self.primary_matrices
         return fused_backend(self._specs, weights.device, weights.dtype)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def _outputs(self, images: Tensor) -> Iterator[Tensor]:
         if images.ndim != 4 or images.shape[1] != 1:
-            raise ValueError(
-                f"expected images (batch, 1, height, width), not {tuple(images.shape)}"
-            )
+            raise ValueError(f"expected images (batch, 1, height, width), not {[*images.shape]}")
         backend, matrices = self.backend, self.primary_matrices
-        capsules = backend.primary_layer(
+        primary = backend.primary_layer(
             images.to(matrices), self.primary.weight, self.primary.bias, matrices, self.capsule
         )
-        skips: list[Tensor] = []
-        for layer, module in zip(self.layout, self.layers, strict=True):
-            sources = [capsules]
-            if layer.joins:
-                skip = skips.pop()
-                sources = [crop_to(capsules, skip), skip]
-            capsules = module(sources, backend)
-            if layer.skip:
-                skips.append(capsules)
-        return capsules.squeeze(-1).permute(0, 3, 1, 2).contiguous()
+        return run_layers(self.layout, (partial(m, backend=backend) for m in self.layers), primary)
+
+    def _scores(self, last: Tensor) -> Tensor:
+        if not self.layout[-1].spec.scores:
+            last = class_scores(*last.tensor_split([self.capsule.pose.stop], -1))
+        return last.squeeze(-1).permute(0, 3, 1, 2).contiguous()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._scores(deque(self._outputs(images), maxlen=1).pop())
+
+    def with_penalty(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The scores, and the weighted reconstruction error that training adds to its loss."""
+        if self.decoder is None:
+            return self(images), 0.0
+        outputs = list(self._outputs(images))
+        fed = {
+            "all_classes": outputs[-1],
+            "positive_classes": outputs[-1][..., 1:, :],
+            "lowest_level": outputs[lowest_layer(self.layout)],
+        }[self.settings.reconstruction]
+        error = F.mse_loss(self.decoder(fed, images.shape[2:]), images)
+        return self._scores(outputs[-1]), self.settings.reconstruction_weight * error
 
 
-def crop_to(capsules: Tensor, skip: Tensor) -> Tensor:
-    """Drop the row or column that upsampling adds to an odd size."""
-    if capsules.shape[1:3] == skip.shape[1:3]:
-        return capsules
-    return capsules[:, : skip.shape[1], : skip.shape[2]]
+class Decoder(nn.Module):
+    """Rebuilds the image from capsules, with 1x1 convolutions."""
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(*step) for step in pairwise(widths))
+
+    def forward(self, capsules: Tensor, size: tuple[int, ...]) -> Tensor:
+        first, *rest = self.layers
+        features = first(capsules.flatten(3))
+        if features.shape[1:3] != size:
+            # Upsampling commutes with the first layer, and costs far less after it.
+            features = F.interpolate(features.movedim(3, 1), size, mode="bilinear").movedim(1, 3)
+        for layer in rest:
+            features = layer(features.relu())
+        return features.movedim(3, 1)

@@ -1,30 +1,20 @@
 """Each model's settings, layout and parameter count. Planning reads these without torch."""
 
 import math
-from bisect import bisect
 from dataclasses import dataclass, fields, replace
-from functools import cache
 from itertools import pairwise
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
-from capsbench.errors import SettingError, require, require_between, require_literals
+from capsbench.errors import require, require_between, require_literals
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, PoseTreatment, Routing
+from capsbench.models import layouts
+from capsbench.models.layouts import Layer
 
 LossName = Literal["spread", "generalized_dice"]
 
-MATCH_TOLERANCE = 0.02
+DECODER_WIDTHS = (64, 128, 1)
 MOST_LEVELS = 8
 MOST_WIDTH = 4096
-
-
-class Layer(NamedTuple):
-    """One capsule layer. A `skip` output is kept until a later layer `joins` it to its input."""
-
-    children: int
-    parents: int
-    spec: LayerSpec
-    skip: bool = False
-    joins: bool = False
 
 
 def _require_levels(key: str, sizes: tuple[int, ...], largest: int) -> None:
@@ -41,12 +31,15 @@ class Matwo:
     default_lr: ClassVar[float] = 1e-3
 
     shape: tuple[int, ...] = (3, 6, 12, 24, 48)
+    layout: Literal["default", "original"] = "default"
     window: int = 5
     pose_size: int = 4
     appearance_size: int = 5
     pose_treatment: PoseTreatment = "scale_coordinates"
     routing: Routing = "dual"
     iterations: int = 3
+    reconstruction: Literal["none", "all_classes", "positive_classes", "lowest_level"] = "none"
+    reconstruction_weight: float = 0.005
     kernel: Literal["fused", "reference"] = "fused"
 
     def __post_init__(self) -> None:
@@ -55,51 +48,95 @@ class Matwo:
         require_between(self, "iterations", 1, 8)
         require_between(self, "pose_size", 2, 6)
         require_between(self, "appearance_size", 2, 6)
+        require_between(self, "reconstruction_weight", 0, 1000)
         require_literals(self)
+        own_shape = self.layout == "default" or self.shape == Matwo.shape
+        require(own_shape, "shape", "is fixed by the original layout; leave it out")
 
     @property
     def levels(self) -> int:
-        return len(self.shape)
+        return len(self.types)
 
     @property
     def capsule(self) -> LayerSpec:
         shared = {field.name for field in fields(self)} & {f.name for f in fields(LayerSpec)}
         return LayerSpec(**{name: getattr(self, name) for name in shared})
 
-    def layout(self, classes: int) -> list[Layer]:
-        shape, same = self.shape, self.capsule
-        down, up = replace(same, resample="down"), replace(same, window=2, resample="up")
-        layers = [Layer(shape[0], shape[0], same, skip=True)]
-        for level, (above, types) in enumerate(pairwise(shape), start=1):
-            layers.append(Layer(above, types, down))
-            layers.append(Layer(types, types, same, skip=level < self.levels - 1))
-        for level in reversed(range(self.levels - 1)):
-            layers.append(Layer(layers[-1].parents, shape[level], up))
-            parents = shape[level - 1] if level else classes
-            spec = same if level else replace(same, window=1, scores=True)
-            layers.append(Layer(2 * shape[level], parents, spec, joins=True))
-        return layers
+    @property
+    def types(self) -> tuple[int, ...]:
+        return layouts.ORIGINAL_SHAPE if self.layout == "original" else self.shape
+
+    def layers(self, classes: int) -> list[Layer]:
+        if self.layout == "original":
+            *inner, last = layouts.original_layout(self.capsule, classes)
+        else:
+            *inner, last = layouts.default_layout(self.shape, self.capsule, classes)
+        scores = self.reconstruction not in ("all_classes", "positive_classes")
+        return [*inner, last._replace(spec=replace(last.spec, scores=scores))]
+
+    def decoder_widths(self, classes: int) -> tuple[int, ...]:
+        """The reconstruction decoder's channels, from its input on; none without a decoder."""
+        types = {
+            "all_classes": classes,
+            "positive_classes": classes - 1,
+            "lowest_level": self.types[-1],
+        }
+        if self.reconstruction == "none":
+            return ()
+        return (types[self.reconstruction] * self.capsule.entries, *DECODER_WIDTHS)
 
     def parameter_count(self, classes: int) -> int:
-        primary = self.shape[0] * self.capsule.appearance_size**2 * (PRIMARY_WINDOW**2 + 2)
-        return primary + sum(
-            layer.children * layer.parents * sum(map(math.prod, layer.spec.pair_shapes))
-            for layer in self.layout(classes)
+        primary = self.types[0] * self.appearance_size**2 * (PRIMARY_WINDOW**2 + 2)
+        decoder = sum((a + 1) * b for a, b in pairwise(self.decoder_widths(classes)))
+        return (
+            primary
+            + decoder
+            + sum(
+                layer.children * layer.parents * sum(map(math.prod, layer.spec.pair_shapes))
+                for layer in self.layers(classes)
+            )
         )
 
     def forward_flop(self, classes: int, size: int) -> int:
         """Two for each multiply-add of the primary layer, windows, votes and routing."""
-        capsule = self.capsule
-        primary = capsule.appearance_size**2 * (PRIMARY_WINDOW**2 + capsule.appearance_size)
-        total, sizes = size**2 * self.shape[0] * primary, [size]
-        for children, parents, spec, *_ in self.layout(classes):
-            if spec.resample == "down":
-                sizes.append(spec.output_size(sizes[-1]))
-            elif spec.resample == "up":
-                sizes.pop()
-            passes = spec.taps_per_output + 2 * spec.iterations - 1
-            pair = spec.entries * passes + spec.pose_size**3 + spec.appearance_size**3
-            total += sizes[-1] ** 2 * children * parents * pair
+        primary = self.appearance_size**2 * (PRIMARY_WINDOW**2 + self.appearance_size)
+        total = size**2 * self.types[0] * primary
+        for layer, pixels in layouts.output_pixels(self.layers(classes), size):
+            passes = layer.spec.taps_per_output + 2 * layer.spec.iterations - 1
+            pair = layer.spec.entries * passes + self.pose_size**3 + self.appearance_size**3
+            total += pixels * layer.children * layer.parents * pair
+        return 2 * total
+
+
+@dataclass(frozen=True)
+class SegCaps:
+    """Vector capsules with dynamic routing."""
+
+    name: ClassVar[str] = "segcaps"
+    default_loss: ClassVar[LossName] = "spread"
+    default_lr: ClassVar[float] = 1e-3
+    levels: ClassVar[int] = 4
+
+    iterations: int = 3
+
+    def __post_init__(self) -> None:
+        require_between(self, "iterations", 1, 8)
+
+    def layers(self, classes: int) -> list[Layer]:
+        return layouts.segcaps_layout(LayerSpec(iterations=self.iterations), classes)
+
+    def parameter_count(self, classes: int) -> int:
+        return sum(
+            (layer.spec.window**2 * layer.child_length + 1) * layer.parents * layer.length
+            for layer in self.layers(classes)
+        )
+
+    def forward_flop(self, classes: int, size: int) -> int:
+        """Two for each multiply-add of the votes."""
+        total = 0
+        for layer, pixels in layouts.output_pixels(self.layers(classes), size):
+            pair = layer.spec.taps_per_output * layer.child_length * layer.length
+            total += pixels * layer.children * layer.parents * pair
         return 2 * total
 
 
@@ -141,28 +178,5 @@ class UNetRes:
         return 2 * total
 
 
-Model = Matwo | UNetRes
-MODELS: dict[str, type[Model]] = {model.name: model for model in (Matwo, UNetRes)}
-
-
-@cache
-def matching_unet(target: Model, classes: int) -> UNetRes:
-    """The U-Net with as many levels and parameters as `target`, its widths doubling most nearly."""
-    wanted, levels = target.parameter_count(classes), target.levels
-
-    def gap(unet: UNetRes) -> float:
-        return unet.parameter_count(classes) / wanted - 1
-
-    def doubling(deepest: int) -> list[int]:
-        return [max(1, round(deepest / 2**level)) for level in reversed(range(levels))]
-
-    ideal = 1 + bisect(range(1, MOST_WIDTH - 32), 0.0, key=lambda w: gap(UNetRes((*doubling(w),))))
-    # Whole widths rarely hit the count, so the deepest one strays, by as little as will do.
-    for stray in range(13):
-        for width in range(max(1, ideal - stray - 1), ideal + stray + 1):
-            *upper, deepest = doubling(width)
-            nudged = range(max(1, deepest - stray), deepest + stray + 1)
-            unet = min((UNetRes((*upper, last)) for last in nudged), key=lambda u: abs(gap(u)))
-            if abs(gap(unet)) <= MATCH_TOLERANCE:
-                return unet
-    raise SettingError("match", f"finds no U-Net within 2% of {wanted:,} parameters; give widths")
+Model = Matwo | SegCaps | UNetRes
+MODELS: dict[str, type[Model]] = {model.name: model for model in (Matwo, SegCaps, UNetRes)}

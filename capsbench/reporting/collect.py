@@ -12,7 +12,8 @@ from capsbench.scoring import trial_scores
 from capsbench.store import schemas
 from capsbench.store.results import Results
 from capsbench.store.trials import TrialStore
-from capsbench.study.planner import Plan, Slot
+from capsbench.study.expansion import Slot
+from capsbench.study.planner import Plan
 from capsbench.study.resolved import describe
 
 _IDENTITY = ("trial", "method", "fold", "seed", "test_set")
@@ -20,11 +21,14 @@ _LABELS = ("origin", "profile")
 
 
 def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, str]) -> Results:
-    slots = pl.DataFrame([_slot_row(slot, plan) for slot in plan.slots])
+    # Built from every slot, so that the columns keep their types when none is reported yet.
+    reported = set(plan.reported)
+    slots = pl.DataFrame([_slot_row(slot, plan) for slot in plan.slots], infer_schema_length=None)
+    slots = slots.filter([slot in reported for slot in plan.slots])
     classes = pl.DataFrame(
         [
             (dataset.name, number, name, dataset.unit)
-            for dataset in {slot.dataset for slot in plan.slots}
+            for dataset in plan.datasets.values()
             for number, name in enumerate(dataset.classes, start=1)
         ],
         ["test_set", "class_number", "class", "unit"],
@@ -34,7 +38,7 @@ def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, 
     # A trial that fills several cells under one method has its frames and history listed once.
     once = by_class.unique([*_IDENTITY, "class"], keep="first", maintain_order=True)
 
-    done = [slot.trial for slot in plan.distinct if slot.trial.id in plan.finished]
+    done = {s.trial.id: s.trial for s in plan.reported if s.trial.id in plan.finished}.values()
     scores = _stack({t.id: trial_scores(store[t.id], t.fold.test) for t in done}, schemas.SCORES)
     history = _stack({trial.id: store[trial.id].history() for trial in done}, schemas.HISTORY)
     outcomes = pl.DataFrame(
@@ -86,11 +90,13 @@ def _slot_row(slot: Slot, plan: Plan) -> dict[str, Any]:
         "seed": trial.train.seed,
         "test_set": slot.dataset.name,
         "cell": slot.cell,
+        "is_baseline": slot.method == plan.cells[slot.cell].baseline,
+        "candidate": slot.candidate,
         "params": trial.params,
         "steps": trial.steps,
         **{f"{part}_frames": len(frames) for part, frames in trial.fold.parts.items()},
         "test": id(trial.fold.test),
-        "origin": slot.dataset.origin,
+        "origin": trial.origin,
         "profile": plan.study.profile,
     }
 
@@ -107,7 +113,7 @@ def _test_frames(plan: Plan) -> pl.DataFrame:
 
 def _grid_table(plan: Plan) -> pl.DataFrame:
     """A column for each grid path: of numbers where all its values are numbers, else of text."""
-    cells = plan.study.cells
+    cells = plan.cells
     columns: dict[str, list[Any]] = {"cell": list(range(len(cells)))}
     for path in cells[0].grid:
         values = [cell.grid[path] for cell in cells]

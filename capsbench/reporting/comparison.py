@@ -9,10 +9,14 @@ NOT_LEARNED, STILL_IMPROVING = "not learned", "still improving"
 
 
 def _long(folds: pl.DataFrame) -> pl.DataFrame:
-    """A row for each metric. A fault in any class of any fold marks the method's whole cell."""
+    """A row for each fold and metric, with the seeds averaged.
+
+    A fault in any class of any trial marks the method's whole cell.
+    """
     faults = pl.col("not_learned", "still_improving").any().over("cell", "method")
-    index = ["cell", "method", "fold", "class", "not_learned", "still_improving"]
-    return folds.with_columns(faults).unpivot(list(METRICS), index=index, variable_name="metric")
+    index = ["cell", "method", "is_baseline", "fold", "class", "not_learned", "still_improving"]
+    by_fold = folds.with_columns(faults).group_by(index, maintain_order=True).agg(pl.mean(*METRICS))
+    return by_fold.unpivot(list(METRICS), index=index, variable_name="metric")
 
 
 def summarise(folds: pl.DataFrame) -> pl.DataFrame:
@@ -22,12 +26,12 @@ def summarise(folds: pl.DataFrame) -> pl.DataFrame:
     return groups.agg(mean=value.mean(), sd=value.std())
 
 
-def gains(folds: pl.DataFrame, baseline: str) -> pl.DataFrame:
+def gains(folds: pl.DataFrame) -> pl.DataFrame:
     """Each method's relative improvement, over the folds that it and the baseline both finished.
 
     `gain` is null, and `withheld` says why, where a number would mislead.
     """
-    rows, is_baseline = _long(folds).drop_nulls("value"), pl.col("method") == baseline
+    rows, is_baseline = _long(folds).drop_nulls("value"), pl.col("is_baseline")
     paired = rows.filter(~is_baseline).join(
         rows.filter(is_baseline), on=["cell", "fold", "class", "metric"], maintain_order="left"
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from capsbench.reporting.wording import Resolved, counted, grid_words
+from capsbench.reporting.wording import Resolved, counted
 
 
 def findings(study: Resolved, folds: pl.DataFrame) -> list[str]:
@@ -21,7 +21,7 @@ def findings(study: Resolved, folds: pl.DataFrame) -> list[str]:
         by_cell[row["cell"]] += _untrained(row)
     faults = folds["kernel_fault"].drop_nulls().unique(maintain_order=True)
     return [f"In some trials {fault}." for fault in faults] + [
-        f"{words}: {sentence}" if (words := grid_words(study["cells"][cell]["grid"])) else sentence
+        f"{words}: {sentence}" if (words := study["cells"][cell]["title"]) else sentence
         for cell, sentences in by_cell.items()
         for sentence in sentences
     ]
@@ -40,9 +40,9 @@ def _unfinished(cell: Resolved) -> Iterator[str]:
     open_trials = (trial for trial in cell["trials"] if not trial["finished"])
     for (method, cause), count in Counter((t["method"], t["failure"]) for t in open_trials).items():
         if cause is None:
-            yield f"{method} has {counted(count, 'fold')} still to run."
+            yield f"{method} has {counted(count, 'trial')} still to run."
         else:
-            yield f"{method} failed in {counted(count, 'fold')}: {cause}"
+            yield f"{method} failed in {counted(count, 'trial')}: {cause}"
 
 
 def empty_regions(folds: pl.DataFrame) -> dict[int, list[str]]:

@@ -1,6 +1,5 @@
 """A resolved study in words, for `plan`, the progress view and the report."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -38,36 +37,83 @@ def study_lines(study: Resolved) -> list[str]:
     trials = {trial["id"]: trial for cell in study["cells"] for trial in cell["trials"]}.values()
     finished = sum(trial["finished"] for trial in trials)
     failed = sum(trial["failure"] is not None for trial in trials)
-    ending = f", {failed:,} failed." if failed else "."
-    return [*lines, f"Trials: {finished:,} of {len(trials):,} finished{ending}"]
+    ending = f", {failed:,} failed" if failed else ""
+    if later := study["later_trials"]:
+        ending += f"; up to {later:,} more depend on their results"
+    lines.append(f"Trials: {finished:,} of {len(trials):,} finished{ending}.")
+    return [*lines, *filter(None, [study["note"]])]
 
 
-def grid_words(grid: Mapping[str, Any]) -> str:
-    """Such as 'images 50, capsnet.shape [3,5,7,9]'."""
-    return ", ".join(
-        f"{path.partition('.')[2] or path} "
-        f"{value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
-        for path, value in grid.items()
-        if value is not None
-    )
+def cell_labels(study: Resolved, cell: Resolved) -> list[str]:
+    return labels(study, filter(None, [cell["data"], cell["source"]]))
 
 
 def cell_title(study: Resolved, cell: Resolved) -> str:
-    return tagged(grid_words(cell["grid"]) or study["name"], labels(study, [cell["data"]]))
+    return tagged(cell["title"] or study["name"], cell_labels(study, cell))
 
 
 def cell_lines(study: Resolved, cell: Resolved) -> list[str]:
-    trials = cell["trials"]
+    trials = [trial for trial in cell["trials"] if trial["role"] != "source"]
+    sources = [trial for trial in cell["trials"] if trial["role"] == "source"]
+    repeats = counted(len({trial["fold"] for trial in trials}), "fold")
+    if (seeds := len({trial["seed"] for trial in trials})) > 1:
+        repeats += f" x {seeds} seeds"
+    sizes: dict[str, set[int]] = {}
+    for trial in trials:
+        sizes.setdefault(cell["methods"][trial["method"]], set()).add(trial["params"])
+    if len(sizes) > 1 and len(alike := set().union(*sizes.values())) == 1:
+        sizes = {"each": alike}
+    parameters = ", ".join(f"{label} {span(counts)}" for label, counts in sizes.items())
+    lines = [
+        f"Frames (patients): {_frames(study, trials, 'train', 'validation', 'test')}.",
+        f"{repeats} of {_budget(trials)}. Parameters: {parameters}.",
+    ]
+    if sources:
+        lines.append(
+            f"Source: {_frames(study, sources, 'train', 'validation')}; {_budget(sources)}."
+        )
+    if withheld := cell["withheld_patients"]:
+        lines.append(f"Kept out of the source: {counted(withheld, 'patient')} of this test set.")
+    return lines
+
+
+def _frames(study: Resolved, trials: list[Resolved], *parts: str) -> str:
     splits = [study["splits"][number] for number in {trial["split"] for trial in trials}]
-    parts = [
+    return ", ".join(
         f"{part} {span(len(split[part]) for split in splits)} "
         f"({span(len(set(split[part].values())) for split in splits)})"
-        for part in ("train", "validation", "test")
-    ]
-    sizes = {trial["method"]: trial["params"] for trial in trials}
-    steps, pixels = span(trial["steps"] for trial in trials), f"{cell['size']} x {cell['size']}"
+        for part in parts
+    )
+
+
+def _budget(trials: list[Resolved]) -> str:
+    size = span(trial["size"] for trial in trials)
+    return f"{span(trial['steps'] for trial in trials)} steps at {size} x {size}"
+
+
+def choice_lines(cell: Resolved) -> list[str]:
+    """What was chosen in a cell, with the validation Dice that decided it."""
+    lines = []
+    for choice in cell["choices"]:
+        names = {} if choice["method"] else cell["methods"]
+        scores = "; ".join(
+            f"{names.get(name, name)}: {100 * dice:.2f}{' (chosen)' * (name == choice['chosen'])}"
+            for name, dice in choice["validation_dice"].items()
+        )
+        who = (
+            f", {cell['methods'][choice['method']]}, fold {choice['fold']}"
+            if choice["method"]
+            else ""
+        )
+        lines.append(f"Validation Dice %{who}: {scores}.")
+    return lines
+
+
+def path_lines(study: Resolved) -> list[str]:
+    """Each decided stage with its winner."""
     return [
-        f"Frames (patients): {', '.join(parts)}.",
-        f"{counted(len(splits), 'fold')} of {steps} steps at {pixels}. Parameters: "
-        f"{', '.join(f'{method} {params:,}' for method, params in sizes.items())}.",
+        f"{cell['title']}: {choice['chosen']} ({100 * max(choice['validation_dice'].values()):.2f})"
+        for cell in study["cells"]
+        for choice in cell["choices"]
+        if choice["method"] is None
     ]

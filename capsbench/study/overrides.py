@@ -14,22 +14,26 @@ MOST_TRIALS = 100_000
 Keys = tuple[str, ...]
 
 
-def _rivals(path: Keys) -> set[str]:
-    """The keys at `path` of which only one can hold, so that setting one drops the others."""
+def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
+    """The keys that cannot hold beside the override: other models', or rivals such as a budget."""
+    rivals = set()
     match path:
-        case ("train",):
-            return {"epochs", "steps"}
-        case ("split", "test"):
-            return {"images", "patients"}
         case ("methods", _):
-            return {"match", "widths"}
-    return set()
+            if override.get("model") not in (None, base.get("model")):
+                return set(base)
+            if override.get("layout") == "original":
+                return {"shape"}
+            rivals = {"match", "widths"}
+        case (*_, "train"):
+            rivals = {"epochs", "steps"}
+        case (*_, "split", "test"):
+            rivals = {"images", "patients"}
+    return rivals if any(override.get(key) for key in rivals) else set()
 
 
 def merge(base: Section, override: Section, path: Keys = ()) -> Section:
     """Mappings merge; anything else replaces. Neither argument changes."""
-    rivals = _rivals(path)
-    merged = base.without(*(rivals if any(override.get(key) for key in rivals) else ()))
+    merged = base.without(*_displaced(base, override, path))
     for key, value in override.items():
         if isinstance(value, Section) and isinstance(merged.get(key), Section):
             value = merge(merged[key], value, (*path, key))
@@ -64,9 +68,9 @@ def _axis(study: Section, grid: Section, key: str) -> list[tuple[Section, list[K
     if not isinstance(values, list) or not values:
         raise grid.error([key], "must list the values to try, such as [a, b]", ["grid"])
     path = _path(study, grid, key)
-    overrides = [_nested(path, value, grid.places[key]) for value in values]
+    overrides = [nested(path, value, grid.places[key]) for value in values]
     # Every cell shows every path that the axis touches, also where it leaves one as it was.
-    paths = list(dict.fromkeys(leaf for override in overrides for leaf in _leaves(override)))
+    paths = list(dict.fromkeys(leaf for override in overrides for leaf in leaves(override)))
     return [(override, paths) for override in overrides]
 
 
@@ -84,15 +88,15 @@ def _path(study: Section, grid: Section, key: str) -> Keys:
     raise grid.error([key], f"matches no method; {suggest(rest.split('.')[0], methods)}", ["grid"])
 
 
-def _nested(path: Keys, value: Any, place: str) -> Section:
+def nested(path: Keys, value: Any, place: str) -> Section:
     section = Section(place)
-    section.put(path[0], _nested(path[1:], value, place) if path[1:] else value, place)
+    section.put(path[0], nested(path[1:], value, place) if path[1:] else value, place)
     return section
 
 
-def _leaves(section: Section) -> Iterator[Keys]:
+def leaves(section: Section) -> Iterator[Keys]:
     for key, value in section.items():
         if isinstance(value, Section):
-            yield from ((key, *leaf) for leaf in _leaves(value))
+            yield from ((key, *leaf) for leaf in leaves(value))
         else:
             yield (key,)

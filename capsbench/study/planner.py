@@ -1,35 +1,45 @@
-"""The one planner: from a study and the stored results to the trials that can run now."""
+"""The one planner: from a study and the stored results to the trials that can run now.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+Candidates and stage winners are chosen here, by validation Dice. No test score is read.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean
 
 from capsbench.data.builtin import simulated_folder
 from capsbench.data.frames import Dataset
 from capsbench.data.loading import load_dataset
-from capsbench.data.splits import split_dataset
-from capsbench.errors import SettingError
-from capsbench.models.settings import Model, matching_unet
 from capsbench.store.trials import TrialStore
+from capsbench.study.cells import variant_cell
+from capsbench.study.expansion import Expander, Slot
+from capsbench.study.reader import trial_count
 from capsbench.study.spec import Cell, Study
-from capsbench.study.trials import Trial
 
 
 @dataclass(frozen=True)
-class Slot:
-    """A trial's place in a study. One trial can fill several, and still trains once."""
+class Choice:
+    """A selection that has been made. `method` and `fold` are None for a stage."""
 
     cell: int
-    method: str
-    dataset: Dataset
-    trial: Trial
+    method: str | None
+    fold: int | None
+    validation_dice: dict[str, float]
+    chosen: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     study: Study
-    slots: list[Slot]
+    datasets: Mapping[str, Dataset]
     finished: set[str]
+    cells: list[Cell] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
+    reported: list[Slot] = field(default_factory=list)
+    """The slots whose test scores count: no sources, and no candidates but the chosen."""
+    choices: list[Choice] = field(default_factory=list)
+    later_trials: int = 0
+    """At most this many more follow, in stages whose base is not yet known."""
 
     @property
     def distinct(self) -> list[Slot]:
@@ -41,44 +51,83 @@ class Plan:
 
     @property
     def ready(self) -> list[Slot]:
-        return [slot for slot in self.distinct if slot.trial.id not in self.finished]
+        return [
+            slot
+            for slot in self.distinct
+            if slot.trial.id not in self.finished
+            and (slot.trial.source is None or slot.trial.source.id in self.finished)
+        ]
 
 
 def load_datasets(study: Study) -> dict[str, Dataset]:
-    return {
-        name: load_dataset(name, path or simulated_folder(name))
-        for name, path in study.data.items()
-    }
+    paths = {name: path or simulated_folder(name) for name, path in study.data.items()}
+    return {name: load_dataset(name, path) for name, path in paths.items()}
 
 
 def plan_study(study: Study, datasets: Mapping[str, Dataset], store: TrialStore) -> Plan:
-    slots = list(_slots(study, datasets))
-    return Plan(study, slots, store.finished() & {slot.trial.id for slot in slots})
+    planner = _Planner(Plan(study, datasets, store.finished()), store)
+    for chain in study.chains:
+        planner.follow(chain)
+    planner.plan.finished &= {slot.trial.id for slot in planner.plan.slots}
+    return planner.plan
 
 
-def _slots(study: Study, datasets: Mapping[str, Dataset]) -> Iterator[Slot]:
-    folds_of = cache(split_dataset)
-    for number, cell in enumerate(study.cells):
-        dataset = datasets[cell.header.data]
-        classes = len(dataset.classes) + 1
-        try:
-            folds = folds_of(dataset, cell.split)
-        except SettingError as error:
-            raise cell.source.error(["split", error.key], error.cause) from None
-        for name, method in cell.methods.items():
-            model = _sized_model(cell, name, classes)
-            for fold in folds:
-                trial = Trial(
-                    model, method.loss, method.lr, cell.train, fold, classes, dataset.origin
-                )
-                yield Slot(number, name, dataset, trial)
+class _Planner:
+    def __init__(self, plan: Plan, store: TrialStore) -> None:
+        self.plan, self._store, self._expander = plan, store, Expander(plan.datasets)
+
+    def follow(self, chain: list[Cell]) -> None:
+        start = chain[0].document
+        for position, cell in enumerate(chain):
+            if cell.stage and position:
+                cell = variant_cell(cell.stage.plain, "stages", cell.stage.name, start)
+            number, (slots, reported) = len(self.plan.cells), self._add(cell)
+            if not cell.stage:
+                continue
+            if not self._all_finished(slots):
+                # Each later stage's base is an earlier winner, and already trained.
+                later = chain[position + 1 :]
+                self.plan.later_trials += sum(map(_most_new_trials, later))
+                return
+            # Among equals the first wins, so the base stands first.
+            methods = sorted(cell.methods, key=lambda method: method.name != cell.baseline)
+            rivals = {m.name: [s for s in reported if s.method == m.name] for m in methods}
+            winner = self._choose(number, None, None, rivals)
+            start = next(method.document for method in methods if method.name == winner)
+
+    def _add(self, cell: Cell) -> tuple[list[Slot], list[Slot]]:
+        """Add a cell, and return all its slots and the reported ones."""
+        number = len(self.plan.cells)
+        slots = list(self._expander.slots(cell, number))
+        contests: dict[tuple[str, int], dict[str, list[Slot]]] = {}
+        for slot in slots:
+            if not slot.is_source:
+                rivals = contests.setdefault((slot.method, slot.trial.fold.index), {})
+                rivals.setdefault(slot.candidate, []).append(slot)
+        reported = []
+        for (method, fold), rivals in contests.items():
+            if len(rivals) == 1:
+                reported += next(iter(rivals.values()))
+            elif all(map(self._all_finished, rivals.values())):
+                reported += rivals[self._choose(number, method, fold, rivals)]
+        self.plan.cells.append(cell)
+        self.plan.slots += slots
+        self.plan.reported += reported
+        return slots, reported
+
+    def _all_finished(self, slots: Iterable[Slot]) -> bool:
+        return all(slot.trial.id in self.plan.finished for slot in slots)
+
+    def _choose(
+        self, cell: int, method: str | None, fold: int | None, rivals: dict[str, list[Slot]]
+    ) -> str:
+        dice = {
+            name: fmean(self._store[slot.trial.id].outcome()["best_dice"] for slot in slots)
+            for name, slots in rivals.items()
+        }
+        self.plan.choices.append(Choice(cell, method, fold, dice, max(dice, key=dice.__getitem__)))
+        return self.plan.choices[-1].chosen
 
 
-def _sized_model(cell: Cell, name: str, classes: int) -> Model:
-    method = cell.methods[name]
-    if method.match is None:
-        return method.model
-    try:
-        return matching_unet(cell.methods[method.match].model, classes)
-    except SettingError as error:
-        raise cell.source.error(["methods", name, error.key], error.cause) from None
+def _most_new_trials(cell: Cell) -> int:
+    return trial_count(cell) * (2 if cell.source else 1)

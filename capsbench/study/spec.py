@@ -1,7 +1,7 @@
 """A study's typed settings."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,18 +12,43 @@ from capsbench.training.settings import Train
 from capsbench.yamlfile import Section
 
 Profile = Literal["preview", "full"]
+Mode = Literal["retrained", "zero_shot", "fine_tuned"]
+
+
+def _require_data(data: str) -> None:
+    require(data and data.isprintable(), "data", "must be a name or a path")
 
 
 @dataclass(frozen=True)
-class Header:
+class Published:
+    published: int | tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        known = all(1 <= table <= 12 for table in self.tables)
+        require(known, "published", "must list tables of the paper, from 1 to 12")
+
+    @property
+    def tables(self) -> tuple[int, ...]:
+        return self.published if isinstance(self.published, tuple) else (self.published,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header(Published):
     name: str
     data: str
     baseline: str | None = None
+    seeds: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         cause = "names a folder: start with a letter or digit, then use those, spaces or . - _"
         require(re.fullmatch(r"[^\W_][\w .-]{0,79}", self.name), "name", cause)
-        require(self.data and self.data.isprintable(), "data", "must be a name or a path")
+        _require_data(self.data)
+        if self.seeds is not None:
+            valid = {seed for seed in self.seeds if 0 <= seed < 2**32}
+            require(
+                0 < len(valid) == len(self.seeds), "seeds", "must list different seeds from 0 up"
+            )
 
 
 @dataclass(frozen=True)
@@ -43,31 +68,83 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Method:
+class Source:
+    """Where a transfer starts. Its `train`, laid over the study's, is part of each `Setup`."""
+
+    data: str
+    split: Split = field(default_factory=Split)
+
+    def __post_init__(self) -> None:
+        _require_data(self.data)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    modes: tuple[Mode, ...] = ("retrained", "zero_shot", "fine_tuned")
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.modes) == len(set(self.modes)), "modes", "must list each one once")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that one method's trials share, whatever their fold and seed."""
+
     model: Model
     loss: LossName
     lr: float
-    match: str | None
-    """The method whose size this one takes, once the data's classes are known."""
+    train: Train
+    match: Model | None
+    """The model whose size this one takes, once the data's classes are known."""
+    source_train: Train | None
+    fine_train: Train | None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A row of a report's table: one of the study's methods, or a variant of one."""
+
+    name: str
+    label: str
+    candidates: dict[str, Setup]
+    """The settings that tuning chooses from; without tuning, one with an empty name."""
+    document: Section
+    """The study as this row sees it. A stage's winner hands its own to the next stage."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One combination of the grid's values, in which all methods meet on the same frames."""
+    """One table of a report, in which all methods meet on the same frames."""
 
+    title: str
     grid: dict[str, Any]
     header: Header
     split: Split
-    train: Train
-    methods: dict[str, Method]
-    source: Section
+    methods: list[Method]
+    document: Section
+    baseline: str | None
+    published: tuple[int, ...]
+    mode: Mode = "retrained"
+    source: Source | None = None
+    varied: str = "method"
+    """What the methods' labels are values of."""
+    stage: "Stage | None" = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What it takes to build a stage's cell again, once the stage before it has a winner."""
+
+    name: str
+    plain: Cell
 
 
 @dataclass(frozen=True)
 class Study:
     name: str
     profile: Profile
-    baseline: str | None
-    cells: list[Cell]
+    chains: list[list[Cell]]
+    """Independent runs of cells. In a run of stages, each shows the study's own base for now."""
     data: dict[str, Path | None]
     """Where each data name points; None for the built-in simulator."""
+    note: str | None

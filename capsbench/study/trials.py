@@ -25,6 +25,10 @@ class Trial:
     classes: int
     """With the background."""
     origin: str
+    source: "Trial | None" = None
+    """The trial whose weights this one starts from."""
+    zero_shot: bool = False
+    """Test the source's weights as they are."""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -38,7 +42,10 @@ class Trial:
             "loss": self.loss,
             "lr": self.lr,
         }
-        return {"method": method, "train": train, "classes": self.classes, "fold": self.fold.index}
+        own = {"method": method, "train": train, "classes": self.classes, "fold": self.fold.index}
+        return own | (
+            {"source": self.source.id, "zero_shot": self.zero_shot} if self.source else {}
+        )
 
     @cached_property
     def id(self) -> str:
@@ -55,13 +62,13 @@ class Trial:
 
     @property
     def steps(self) -> int:
-        return self.train.total_steps(len(self.fold.train))
+        return 0 if self.zero_shot else self.train.total_steps(len(self.fold.train))
 
     @cached_property
     def work(self) -> int:
         """A rough cost, to order trials and to estimate the time left."""
         flop = 3 * self.train.batch * self.model.forward_flop(self.classes, self.train.size)
-        return self.steps * (flop + STEP_OVERHEAD_FLOP)
+        return max(self.steps, 1) * (flop + STEP_OVERHEAD_FLOP)
 
 
 @cache

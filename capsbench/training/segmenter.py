@@ -24,7 +24,15 @@ class Segmenter(nn.Module):
         self._replayed: Replayed[Tensor] = Replayed()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network((images - self.mean) / self.deviation)
+        return self.network(self._normalised(images))
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.deviation
+
+    def with_penalty(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The scores, and what the network itself adds to the loss."""
+        own = getattr(self.network, "with_penalty", None)
+        return own(self._normalised(images)) if own else (self(images), 0.0)
 
     @torch.no_grad()
     def scores(self, images: Tensor) -> Tensor:

@@ -39,7 +39,8 @@ class Step:
     def _run(self, chosen: Tensor, transforms: Tensor) -> None:
         images, truth = augmented(self._examples, chosen, transforms, self._classes)
         self._optimiser.zero_grad()
-        loss = self._loss(self._segmenter(images), truth, self._steps / self._total_steps)
+        scores, penalty = self._segmenter.with_penalty(images)
+        loss = self._loss(scores, truth, self._steps / self._total_steps) + penalty
         loss.backward()
         self._optimiser.step()
         self._steps += 1

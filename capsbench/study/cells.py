@@ -1,0 +1,164 @@
+"""Build a study's cells: for each grid combination and transfer mode, its groups or stages."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from capsbench.data.splits import Split
+from capsbench.errors import suggest
+from capsbench.study.methods import (
+    apply_change,
+    changed_paths,
+    method_names,
+    read_candidates,
+    read_changes,
+    read_setup,
+    require_printable,
+    values_of,
+)
+from capsbench.study.overrides import Keys, subsection
+from capsbench.study.spec import Cell, Header, Method, Published, Source, Stage, Transfer
+from capsbench.study.words import difference_words, settings_words, value_at, value_words
+from capsbench.yamlfile import Section, keys_of, refuse_unknown_keys, validate
+
+_MODE_WORDS = {
+    "retrained": "retrained on {target}",
+    "zero_shot": "zero-shot from {source} to {target}",
+    "fine_tuned": "fine-tuned from {source} on {target}",
+}
+
+
+def read_chains(document: Section, grid_paths: list[Keys]) -> Iterator[list[Cell]]:
+    """The cells of one grid combination."""
+    plain = _plain_cell(document, grid_paths)
+    groups, stages = (_listed(document, kind) for kind in ("groups", "stages"))
+    if groups and stages:
+        raise document.error(["stages"], "and groups cannot share a study; keep one")
+    if groups or stages:
+        _require_all_methods_used(plain, groups or stages, "groups" if groups else "stages")
+    for cell in _modes(plain):
+        if stages:
+            yield [variant_cell(cell, "stages", name, document) for name in stages]
+        else:
+            cells = [variant_cell(cell, "groups", name, document) for name in groups] or [cell]
+            yield from ([each] for each in cells)
+
+
+def _plain_cell(document: Section, grid_paths: list[Keys]) -> Cell:
+    header = validate(Header, document.only(keys_of(Header)))
+    split = validate(Split, subsection(document, "split"), ["split"])
+    names = method_names(document)
+    if header.baseline is not None and header.baseline not in names:
+        raise document.error(["baseline"], f"is not a method; {suggest(header.baseline, names)}")
+    if header.seeds and subsection(document, "train").get("seed") is not None:
+        raise document.error(["train", "seed"], "and seeds are both given; keep one")
+    tune = subsection(document, "tune")
+    refuse_unknown_keys(tune, subsection(document, "methods"), ["tune"])
+    methods = [Method(name, name, read_candidates(document, name), document) for name in names]
+    if len({len(method.candidates) for method in methods}) > 1:
+        counts = ", ".join(f"{method.name} has {len(method.candidates)}" for method in methods)
+        raise document.error(["tune"], f"must give every method as many candidates, but {counts}")
+
+    setups = {m.name: m.candidates.get("") or read_setup(document, m.name) for m in methods}
+    typed = {
+        "data": header.data,
+        "split": split,
+        "train": setups[names[0]].train,
+        "methods": setups,
+    }
+    grid = {".".join(path): value_at(typed, path) for path in grid_paths}
+    title = settings_words(grid)
+    return Cell(title, grid, header, split, methods, document, header.baseline, header.tables)
+
+
+def _titled(cell: Cell, words: str, **grid: Any) -> Cell:
+    return replace(cell, title=", ".join(filter(None, [cell.title, words])), grid=cell.grid | grid)
+
+
+def _modes(cell: Cell) -> Iterator[Cell]:
+    transfer = subsection(cell.document, "transfer")
+    if not transfer:
+        yield cell
+        return
+    refuse_unknown_keys(transfer, ["from", "modes", "fine_tune"], ["transfer"])
+    fine_tune, origin = (subsection(transfer, key, "transfer") for key in ("fine_tune", "from"))
+    refuse_unknown_keys(fine_tune, ["train"], ["transfer", "fine_tune"])
+    refuse_unknown_keys(origin, [*keys_of(Source), "train"], ["transfer", "from"])
+    source = validate(Source, origin.without("train"), ["transfer", "from"])
+    # Each fold of the target starts from the source's fold of the same number.
+    if source.split.run_folds or max(cell.split.chosen_folds) >= source.split.folds:
+        cause = "must have at least the study's folds, and takes its run_folds from the study"
+        raise cell.document.error(["transfer", "from", "split"], cause)
+    source = replace(source, split=replace(source.split, run_folds=(*cell.split.chosen_folds,)))
+    for mode in validate(Transfer, transfer.only(["modes"]), ["transfer"]).modes:
+        words = _MODE_WORDS[mode].format(source=source.data, target=cell.header.data)
+        titled = _titled(cell, words, transfer=mode)
+        yield (
+            titled
+            if mode == "retrained"
+            else replace(titled, mode=mode, source=source, published=())
+        )
+
+
+def _listed(document: Section, kind: str) -> list[str]:
+    section = subsection(document, kind)
+    require_printable(section, kind)
+    return [name for name in section if section[name] is not None]
+
+
+def _varied_method(document: Section, kind: str, name: str) -> str:
+    names, chosen = method_names(document), subsection(document[kind], name, kind).get("method")
+    if chosen is None and len(names) == 1:
+        return names[0]
+    if chosen not in names:
+        cause = f"must name the method to vary; {suggest(str(chosen), names)}"
+        raise document.error([kind, name, "method"], cause)
+    return str(chosen)
+
+
+def _require_all_methods_used(cell: Cell, names: list[str], kind: str) -> None:
+    document = cell.document
+    if cell.baseline is not None:
+        raise document.error(["baseline"], f"has no use with {kind}: each has its own base")
+    varied = {_varied_method(document, kind, name) for name in names}
+    if kind == "stages" and len(varied) > 1:
+        raise document.error([kind], "must all vary the same method")
+    used = varied | {document["methods"][name].get("match") for name in varied}
+    for method in cell.methods:
+        if method.name not in used:
+            raise document.error(["methods", method.name], f"is in none of the {kind}; remove it")
+
+
+def variant_cell(plain: Cell, kind: str, name: str, start: Section) -> Cell:
+    """A group's or stage's variants of the method as `start` has it, against that base."""
+    document, within = plain.document, (kind, name)
+    section = subsection(document[kind], name, kind)
+    refuse_unknown_keys(section, ["method", "base", "vary", "published"], within)
+    method = _varied_method(document, kind, name)
+    base = apply_change(start, method, subsection(section, "base", *within))
+    changes = read_changes(section, "vary", *within)
+    paths, root, base_setup = (
+        changed_paths(changes),
+        read_setup(document, method),
+        read_setup(base, method),
+    )
+
+    methods: dict[str, Method] = {}
+    for variant in [*(apply_change(base, method, change) for change in changes), base]:
+        setup = read_setup(variant, method)
+        values = values_of(setup, paths)
+        label = value_words(*values.values()) if len(values) == 1 else settings_words(values)
+        full_name = ", ".join(filter(None, [method, difference_words(setup, root)]))
+        label += " (base)" * (setup == base_setup)
+        methods.setdefault(
+            full_name, Method(full_name, label, read_candidates(variant, method), variant)
+        )
+    tables = validate(Published, section.only(["published"]), within).tables
+    return replace(
+        _titled(plain, name, **{kind.removesuffix("s"): name}),
+        methods=list(methods.values()),
+        baseline=full_name,
+        published=() if plain.source else tables or plain.published,
+        varied=".".join(paths[0]) if len(paths) == 1 else "variant",
+        stage=Stage(name, plain) if kind == "stages" else None,
+    )

@@ -1,0 +1,90 @@
+"""Expand a cell into trials: one for each method, candidate, fold and seed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+
+from capsbench.data.frames import Dataset
+from capsbench.data.splits import Fold, Split, split_dataset, without_patients_of
+from capsbench.errors import SettingError
+from capsbench.models.matching import matching_unet
+from capsbench.study.spec import Cell, Setup
+from capsbench.study.trials import Trial
+from capsbench.training.settings import Train
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A trial's place in a study. One trial can fill several, and still trains once."""
+
+    cell: int
+    method: str
+    candidate: str
+    dataset: Dataset
+    trial: Trial
+    is_source: bool = False
+    """It only provides the weights that the cell's transfer starts from."""
+
+
+class Expander:
+    def __init__(self, datasets: Mapping[str, Dataset]) -> None:
+        self._datasets = datasets
+        self._split = cache(split_dataset)
+        self._without = cache(without_patients_of)
+        self._retested = cache(lambda fold, target: replace(fold, test=target.test))
+
+    def _folds(self, cell: Cell, dataset: Dataset, split: Split, *within: str) -> list[Fold]:
+        try:
+            return self._split(dataset, split)
+        except SettingError as error:
+            dropped = len(self._datasets[dataset.name].by_patient) - len(dataset.by_patient)
+            note = f" ({dropped} of its patients are in the target's test set)" * bool(dropped)
+            raise cell.document.error([*within, "split", error.key], error.cause + note) from None
+
+    def slots(self, cell: Cell, number: int) -> Iterator[Slot]:
+        dataset = self._datasets[cell.header.data]
+        folds = self._folds(cell, dataset, cell.split)
+        source, source_folds = dataset, folds
+        if cell.source:
+            source = self._without(self._datasets[cell.source.data], dataset, folds[0].test)
+            if source.classes != dataset.classes:
+                cause = f"has the classes {[*source.classes]}, but the target {[*dataset.classes]}"
+                raise cell.document.error(["transfer", "from", "data"], cause)
+            source_folds = self._folds(cell, source, cell.source.split, "transfer", "from")
+
+        classes = len(dataset.classes) + 1
+        for method in cell.methods:
+            for name, setup in method.candidates.items():
+                setup = _sized(cell, method.name, setup, classes)
+                pairs = zip(folds, source_folds, strict=True)
+                for (fold, source_fold), seed in product(pairs, cell.header.seeds or [None]):
+                    trial = _trial(setup, setup.train, seed, fold, dataset)
+                    if cell.source:
+                        start = _trial(setup, setup.source_train, seed, source_fold, source)
+                        yield Slot(number, method.name, name, source, start, is_source=True)
+                        trial = _trial(setup, setup.fine_train, seed, fold, dataset)
+                        trial = self._transferred(trial, start, cell.mode == "zero_shot")
+                    yield Slot(number, method.name, name, dataset, trial)
+
+    def _transferred(self, trial: Trial, source: Trial, zero_shot: bool) -> Trial:
+        origin = "simulated" if source.origin == "simulated" else trial.origin
+        if zero_shot:
+            trial = replace(source, fold=self._retested(source.fold, trial.fold))
+        return replace(trial, origin=origin, source=source, zero_shot=zero_shot)
+
+
+def _sized(cell: Cell, name: str, setup: Setup, classes: int) -> Setup:
+    try:
+        return replace(setup, model=matching_unet(setup.match, classes)) if setup.match else setup
+    except SettingError as error:
+        raise cell.document.error(["methods", name, error.key], error.cause) from None
+
+
+def _trial(
+    setup: Setup, train: Train | None, seed: int | None, fold: Fold, dataset: Dataset
+) -> Trial:
+    train = train or setup.train
+    train = train if seed is None else replace(train, seed=seed)
+    classes = len(dataset.classes) + 1
+    return Trial(setup.model, setup.loss, setup.lr, train, fold, classes, dataset.origin)

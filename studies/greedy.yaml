@@ -1,0 +1,42 @@
+# Where does the paper's staged search lead when each winner is chosen on validation data only?
+#
+#   capsbench run studies/greedy.yaml                     simulated preview: COST
+#   capsbench run studies/greedy.yaml --data ivus20=PATH  130 trials of 40,000 steps; wants GPUs
+name: greedy
+data: ivus20
+split: {folds: 5, test: {patients: 5}, images: 250, patients: 5}
+train: {epochs: 200, size: 256, augment: {rotate: 180, flip: true}}
+methods:
+  capsnet: {model: matwo, shape: [3, 5, 7, 9], pose_treatment: original, loss: spread, lr: 1e-3}
+stages:
+  pose treatment: {vary: {pose_treatment: [original, scale_coordinates, scale, none]}}
+  routing: {vary: {routing: [dynamic, dual]}}
+  routing iterations: {vary: {iterations: [1, 2, 3, 4, 5]}}
+  reconstruction: {vary: {reconstruction: [none, all_classes, positive_classes, lowest_level]}}
+  pose size: {vary: {pose_size: [2, 3, 4, 5]}}
+  appearance size: {vary: {appearance_size: [2, 3, 4, 5, 6]}}
+  network shape:
+    vary:
+      shape:
+        - [3, 4, 5, 6]
+        - [3, 4, 5, 6, 7]
+        - [3, 5, 7, 9]
+        - [3, 5, 7, 9, 11]
+        - [3, 6, 12]
+        - [3, 6, 12, 24]
+        - [3, 6, 12, 24, 48]
+  window: {vary: {window: [3, 5, 7]}}
+
+# One fold on small images, and only three of the stages, with some of their variants.
+preview:
+  split: {run_folds: [0]}
+  train: {size: 32, steps: 6000}
+  stages:
+    pose treatment: {vary: {pose_treatment: [original, scale_coordinates]}}
+    routing: null
+    routing iterations: {vary: {iterations: [1, 2, 3]}}
+    reconstruction: null
+    pose size: null
+    appearance size: null
+    network shape: {vary: {shape: [[3, 4, 5, 6], [3, 6, 12]]}}
+    window: null

@@ -1,0 +1,87 @@
+import pytest
+import torch
+from conftest import run_in_process
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from capsbench import build_model
+from capsbench.kernels import backends
+from capsbench.kernels.cpu import layer
+from capsbench.reporting.terminal import render_report
+from capsbench.training.augment import draw_batches
+from capsbench.training.examples import Examples
+from capsbench.training.segmenter import Segmenter
+from capsbench.training.settings import Train
+from capsbench.training.step import Step
+
+CAPSULES = {"model": "matwo", "shape": [2, 3]}
+MODELS = [(CAPSULES, "spread"), ({"model": "unet_res", "match": CAPSULES}, "generalized_dice")]
+
+
+@pytest.fixture(autouse=True)
+def unchecked():
+    backends.fused_backend.cache_clear()
+    yield
+    backends.fused_backend.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda out: out * 1.001, lambda out: out * torch.nan, lambda out: out + (out - out.detach())],
+)
+def test_a_wrong_kernel_gives_way_to_the_reference_and_the_report_says_so(
+    spoil, study, monkeypatch
+):
+    fused = layer.capsule_layer
+    monkeypatch.setattr(layer, "capsule_layer", lambda *operands: spoil(fused(*operands)))
+    with pytest.warns(UserWarning, match="failed its check"):
+        results = run_in_process(study())
+    assert set(results.folds.filter(method="capsnet")["kernel"]) == {"reference"}
+    assert "fused cpu kernel failed its check" in render_report(results).plain
+
+
+def test_the_check_works_during_inference_and_draws_no_random_numbers():
+    model, images = build_model(CAPSULES, 3), torch.rand(1, 1, 8, 8)
+    state = torch.get_rng_state()
+    with torch.inference_mode():
+        model(images)
+    assert model.backend.name == "fused-cpu" and 0 < model.backend.error < 1e-4
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def stepper(settings, loss, device):
+    torch.manual_seed(0)
+    images = torch.rand(5, 1, 16, 16).to(device)
+    segmenter = Segmenter(build_model(settings, 3), images)
+    step = Step(segmenter, Examples(images, (3 * images).byte()), 3, loss, 1e-3, 30)
+    return step, draw_batches(Train(batch=2), 5, 0, images.device)
+
+
+@pytest.mark.parametrize(("settings", "loss"), MODELS)
+def test_a_step_reads_no_value_back_to_the_host(settings, loss):
+    operations = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            operations.add(function.overloadpacket.__name__)
+            return function(*args, **kwargs or {})
+
+    step, batches = stepper(settings, loss, "cpu")
+    step(*next(batches))
+    batch = next(batches)
+    with Recorder():
+        step(*batch)
+    assert "_fused_adam_" in operations
+    assert not operations & {"_local_scalar_dense", "nonzero", "equal", "masked_select"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.filterwarnings("error:running without a CUDA graph")
+@pytest.mark.parametrize(("settings", "loss"), MODELS)
+def test_graphed_steps_on_a_gpu_follow_the_cpus(settings, loss):
+    sums = []
+    for device in ("cpu", "cuda"):
+        step, batches = stepper(settings, loss, device)
+        for _ in range(30):
+            step(*next(batches))
+        sums.append(step.take_loss_sum())
+    assert sums[1] == pytest.approx(sums[0], rel=0.01)
