@@ -35,11 +35,6 @@ def capsule_form(spec: LayerSpec) -> Capsule:
     return Capsule(*sizes, *counts, spec.scales_pose, spec.pose_treatment, spec.routing == "dual")
 
 
-def single_tap(spec: LayerSpec) -> str:
-    """The resampling of a layer whose outputs each read one input pixel, and otherwise "no"."""
-    return spec.resample if spec.taps_per_output == 1 else "no"
-
-
 @dataclass(frozen=True)
 class Stencil:
     """How one column of a strip depends on a patch of the strips on the window's other side."""

@@ -4,18 +4,26 @@ An iteration compares each vote with one capsule, then adds it, weighted, to ano
 does both in one pass, and all iterations in one launch. Dynamic routing has a softmax over the
 parents in between, so it launches the `compare` and `add` halves apart.
 
-`sums` and `sum_gradients` are tiles by (iteration, parent). The other records have one value for
-each pair and pixel: `couplings` by iteration, `dots` by iteration and matrix, and `logits`.
+`sums` and `sum_gradients` are tiles by (iteration, parent), and `sum_factors` holds the two factors
+that activate the sums before that iteration. The other records have one value for each pair and
+pixel: `couplings` by iteration, `dots` by iteration and matrix, and `logits`.
 """
 
 import triton
 import triton.language as tl
 
 from capsbench.kernels.gpu.activations import activation_factors, activation_gradient
-from capsbench.kernels.gpu.entries import add_scaled, dot, load_capsule, store_entries, zeros
+from capsbench.kernels.gpu.entries import (
+    add_scaled,
+    dot,
+    load_capsule,
+    load_entries,
+    store_entries,
+    zeros,
+)
 from capsbench.kernels.gpu.launch import kernel
 from capsbench.kernels.gpu.tiles import ROWS, tile_offset, work_item
-from capsbench.kernels.gpu.votes import cast_votes, find_pixel
+from capsbench.kernels.gpu.votes import Inputs, cast_votes, find_pixel
 
 
 @triton.jit
@@ -26,12 +34,13 @@ def _sigmoid(logit: tl.tensor) -> tl.tensor:
 
 @kernel
 def route(
-    inputs: tl.tensor,
+    values: tl.tensor,
     window: tl.tensor,
     pose: tl.tensor,
     appearance: tl.tensor,
     bias: tl.tensor,
     sums: tl.tensor,
+    sum_factors: tl.tensor,
     logits: tl.tensor,
     couplings: tl.tensor,
     dots: tl.tensor,
@@ -45,11 +54,12 @@ def route(
     strips: tl.int32,
     height: tl.int32,
     width: tl.int32,
-    input_tiles: tl.int32,
-    input_width: tl.int32,
+    value_tiles: tl.int32,
+    value_rows: tl.int32,
+    value_width: tl.int32,
+    taps: tl.int32,
     items: tl.int32,
     capsule: tl.constexpr,
-    single_tap: tl.constexpr,
     compare: tl.constexpr,
     add: tl.constexpr,
     warps: tl.constexpr,
@@ -58,12 +68,15 @@ def route(
     item, lane, live = work_item(items, warps)
     parent = item % parents
     tile = item // parents
-    sizes = (tiles, columns, strips, height, width, input_tiles, input_width)
-    pixel = find_pixel(inputs, tile // ROWS, tile % ROWS, lane, sizes, capsule, single_tap)
-    weights = (window, pose, appearance, bias)
+    inputs = Inputs(values, value_tiles, value_rows, value_width, window, taps)
+    sizes = (columns, strips, height, width)
+    pixel = find_pixel(inputs, tile // ROWS, tile % ROWS, lane, sizes, capsule)
+    weights = (pose, appearance, bias)
     sums += tile_offset(parent, tiles, tile, capsule.entries) + lane
-    sums_stride = tile_offset(parents, tiles, 0, capsule.entries)
+    # Without a record, each iteration overwrites the last one's sums while they are still cached.
+    sums_stride = tile_offset(parents, tiles, 0, capsule.entries) * record
     record_stride = tile_offset(children * parents, tiles, 0, 1)
+    keep = live & (record != 0)
 
     for iteration in range(first, stop):
         if compare:
@@ -73,6 +86,8 @@ def route(
                 earlier = sums + (iteration - 1) * sums_stride
                 last_pose, last_appearance = load_capsule(earlier, capsule)
             factors = activation_factors(last_pose, last_appearance, capsule.dual)
+            factors_at = sum_factors + tile_offset(iteration * parents + parent, tiles, tile, 2)
+            store_entries(factors_at + lane, factors, keep)
         total = zeros(capsule.entries, warps)
         for child in range(children):
             pair = child * parents + parent
@@ -82,7 +97,7 @@ def route(
                 logit = tl.load(logits + place, iteration > 1, 0.0)
             else:
                 coupling = tl.load(coupling_at)
-            votes = cast_votes(pixel, weights, child, pair, capsule, single_tap)
+            votes = cast_votes(inputs, pixel, weights, child, pair, capsule)
             if compare:
                 pose_dot = dot(votes[0], last_pose) * factors[0]
                 appearance_dot = dot(votes[1], last_appearance) * factors[1]
@@ -90,7 +105,6 @@ def route(
                 tl.store(logits + place, logit, live & (iteration > 0))
             if capsule.dual:
                 coupling = _sigmoid(logit)
-                keep = live & (record != 0)
                 tl.store(coupling_at, coupling, keep)
                 dots_at = dots + 2 * iteration * record_stride + place
                 tl.store(dots_at, pose_dot, keep & (iteration > 0))
@@ -103,13 +117,14 @@ def route(
 
 @kernel
 def route_back(
-    inputs: tl.tensor,
+    values: tl.tensor,
     window: tl.tensor,
     pose: tl.tensor,
     appearance: tl.tensor,
     bias: tl.tensor,
     sums: tl.tensor,
     sum_gradients: tl.tensor,
+    sum_factors: tl.tensor,
     logits: tl.tensor,
     couplings: tl.tensor,
     dots: tl.tensor,
@@ -122,11 +137,12 @@ def route_back(
     strips: tl.int32,
     height: tl.int32,
     width: tl.int32,
-    input_tiles: tl.int32,
-    input_width: tl.int32,
+    value_tiles: tl.int32,
+    value_rows: tl.int32,
+    value_width: tl.int32,
+    taps: tl.int32,
     items: tl.int32,
     capsule: tl.constexpr,
-    single_tap: tl.constexpr,
     compare: tl.constexpr,
     add: tl.constexpr,
     warps: tl.constexpr,
@@ -139,9 +155,10 @@ def route_back(
     item, lane, live = work_item(items, warps)
     parent = item % parents
     tile = item // parents
-    sizes = (tiles, columns, strips, height, width, input_tiles, input_width)
-    pixel = find_pixel(inputs, tile // ROWS, tile % ROWS, lane, sizes, capsule, single_tap)
-    weights = (window, pose, appearance, bias)
+    inputs = Inputs(values, value_tiles, value_rows, value_width, window, taps)
+    sizes = (columns, strips, height, width)
+    pixel = find_pixel(inputs, tile // ROWS, tile % ROWS, lane, sizes, capsule)
+    weights = (pose, appearance, bias)
     own = tile_offset(parent, tiles, tile, capsule.entries) + lane
     sums_stride = tile_offset(parents, tiles, 0, capsule.entries)
     record_stride = tile_offset(children * parents, tiles, 0, 1)
@@ -149,8 +166,8 @@ def route_back(
     for step in range(stop - first):
         iteration = stop - 1 - step
         earlier = own + (iteration - 1) * sums_stride
-        pose_sum, appearance_sum = load_capsule(sums + earlier, capsule)
-        factors = activation_factors(pose_sum, appearance_sum, capsule.dual)
+        factors_at = sum_factors + tile_offset(iteration * parents + parent, tiles, tile, 2)
+        factors = load_entries(factors_at + lane, 2)
         outer = load_capsule(sum_gradients + earlier + sums_stride, capsule)
         pose_total = zeros(capsule.pose_entries, warps)
         appearance_total = zeros(capsule.appearance_entries, warps)
@@ -166,7 +183,7 @@ def route_back(
             elif add:
                 pose_pull = tl.load(logits + place)
                 appearance_pull = pose_pull
-            votes = cast_votes(pixel, weights, child, pair, capsule, single_tap)
+            votes = cast_votes(inputs, pixel, weights, child, pair, capsule)
             if compare:
                 gradient = dot(votes[0], outer[0]) + dot(votes[1], outer[1])
                 if capsule.dual:
@@ -180,7 +197,6 @@ def route_back(
                 pose_total = add_scaled(pose_total, votes[0], pose_pull)
                 appearance_total = add_scaled(appearance_total, votes[1], appearance_pull)
         if add:
-            # Loading the sums again frees their registers for the loop.
             pose_sum, appearance_sum = load_capsule(sums + earlier, capsule)
             result = activation_gradient(
                 pose_total, appearance_total, pose_sum, appearance_sum, capsule.dual

@@ -8,13 +8,7 @@ from torch import Tensor
 
 from capsbench.kernels.gpu import launch
 from capsbench.kernels.gpu.boundary import activate_parents, pack_children
-from capsbench.kernels.gpu.forms import (
-    STRIP_ROWS,
-    capsule_form,
-    input_strip_rows,
-    single_tap,
-    stencil_form,
-)
+from capsbench.kernels.gpu.forms import STRIP_ROWS, capsule_form, input_strip_rows, stencil_form
 from capsbench.kernels.gpu.routing import route, route_back
 from capsbench.kernels.gpu.tiles import LANES
 from capsbench.kernels.gpu.votes_back import votes_back
@@ -68,7 +62,6 @@ class Stages:
             "input_width": input_width,
             "capsule": capsule_form(spec),
             "stencil": stencil_form(spec, backward=False),
-            "single_tap": single_tap(spec),
             "scores": spec.scores,
         }
 
@@ -108,14 +101,19 @@ class Stages:
     def _prepare_inputs(self) -> None:
         """Pack the children, and filter them unless routing can apply a single tap itself."""
         shape = (self._children, self._input_tiles, self._spec.entries, LANES.value)
-        packed = self._named["inputs"] = self._add("packed", *shape)
+        packed = self._add("packed", *shape)
         parts = packed.split([source.shape[3] for source in self._sources])
         for source, part in zip(self._sources, parts, strict=True):
             items = len(part) * self._input_tiles
             self._launch(pack_children, items, packed=part, **_strided(source))
-        if self._spec.taps_per_output > 1:
-            self._named["inputs"] = self._add_filtered()
+        if self._spec.taps_per_output == 1:
+            values, taps, width = packed, self._spec.window**2, self._named["input_width"]
+            rows = input_strip_rows(self._spec)
+        else:
+            values, taps, width, rows = self._add_filtered(), 0, self._named["width"], STRIP_ROWS
             self._filter(backward=False)
+        self._named.update(values=values, value_tiles=values.shape[1], taps=taps)
+        self._named.update(value_rows=rows, value_width=width)
 
     def _filter(self, **named: Any) -> None:
         groups = _count(self._parents, self._named["stencil"].group)
@@ -128,7 +126,9 @@ class Stages:
     def _route(self, record: bool) -> Tensor:
         iterations, entries = self._spec.iterations, self._spec.entries
         by_pair = (self._children, self._parents, self._tiles * LANES.value)
-        sums = self._add("sums", iterations, self._parents, self._tiles, entries, LANES.value)
+        kept = iterations if record else 1
+        sums = self._add("sums", kept, self._parents, self._tiles, entries, LANES.value)
+        self._add("sum_factors", iterations, self._parents, self._tiles, 2, LANES.value)
         logits = self._add("logits", *by_pair)
         couplings = self._add("couplings", iterations, *by_pair)
         self._add("dots", iterations, 2, *by_pair)

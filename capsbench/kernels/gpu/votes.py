@@ -6,68 +6,68 @@ import triton
 import triton.language as tl
 
 from capsbench.kernels.gpu.entries import load_entries, multiply, scaled
-from capsbench.kernels.gpu.tiles import LANES, ROWS, locate
+from capsbench.kernels.gpu.tiles import LANES, ROWS, locate, tile_offset
 from capsbench.kernels.spec import COLUMN_EPSILON
 
 EPSILON = tl.constexpr(COLUMN_EPSILON)
 
 
+class Inputs(NamedTuple):
+    """The tiles that votes are cast from: filtered entries by pair, or packed children by child.
+
+    Children serve where an output reads one input pixel, so that filtering is one multiplication.
+    """
+
+    buffer: tl.tensor
+    tiles: tl.tensor
+    rows: tl.tensor
+    width: tl.tensor
+    window: tl.tensor
+    taps: tl.tensor
+    """The size of a pair's window, 1 or 4, or 0 if the entries are filtered already."""
+
+
 class Pixel(NamedTuple):
-    """An output pixel's coordinates from 0 to 1, and where it reads its filtered entries."""
+    """An output pixel's coordinates from 0 to 1, its offset in the inputs, and its tap."""
 
     x: tl.tensor
     y: tl.tensor
-    inputs: tl.tensor
-    stride: tl.tensor
-    """From one pair's entries to the next's, or for a single tap from child to child."""
+    offset: tl.tensor
     tap: tl.tensor
 
 
 @triton.jit
 def find_pixel(
-    inputs: tl.tensor,
+    inputs: Inputs,
     block: tl.tensor,
     row: tl.tensor,
     lane: tl.tensor,
     sizes: tl.tuple,
     capsule: tl.constexpr,
-    single_tap: tl.constexpr,
 ) -> Pixel:
-    """`inputs` holds filtered entries, or for a single tap the packed children."""
-    tiles, columns, strips, height, width, input_tiles, input_width = sizes
+    columns, strips, height, width = sizes
     strip, x, _ = locate(block, lane, columns, width)
     y = strip % strips * ROWS + row
-    if single_tap == "up":
-        column = strip * input_width + x // 2
-        tile = column // LANES * (ROWS // 2) + row // 2
-    elif single_tap == "down":
-        column = strip * input_width + x * 2
-        tile = column // LANES * (ROWS * 2) + row * 2
-    else:
-        column = lane
-        tile = block * ROWS + row
-    inputs += tile.to(tl.int64) * (capsule.entries * LANES) + column % LANES
-    stride = (tiles if single_tap == "no" else input_tiles).to(tl.int64) * (capsule.entries * LANES)
-    return Pixel(x / width, y / height, inputs, stride, y % 2 * 2 + x % 2)
+    column = strip * inputs.width + x * inputs.rows // ROWS
+    tile = column // LANES * inputs.rows + row * inputs.rows // ROWS
+    offset = tile_offset(0, inputs.tiles, tile, capsule.entries) + column % LANES
+    return Pixel(x / width, y / height, offset, tl.where(inputs.taps == 4, y % 2 * 2 + x % 2, 0))
 
 
 @triton.jit
 def load_filtered(
+    inputs: Inputs,
     pixel: Pixel,
-    window: tl.tensor,
     child: tl.tensor,
     pair: tl.tensor,
     first: tl.constexpr,
     count: tl.constexpr,
-    single_tap: tl.constexpr,
+    capsule: tl.constexpr,
 ) -> tl.tuple:
-    if single_tap == "no":
-        values = load_entries(pixel.inputs + pair * pixel.stride + first * LANES, count)
-    else:
-        values = load_entries(pixel.inputs + child * pixel.stride + first * LANES, count)
-        tap = pair * 4 + pixel.tap if single_tap == "up" else pair
-        values = scaled(values, tl.load(window + tap))
-    return values
+    index = tl.where(inputs.taps > 0, child, pair)
+    pointer = inputs.buffer + tile_offset(index, inputs.tiles, 0, capsule.entries) + pixel.offset
+    tap = tl.load(inputs.window + pair.to(tl.int64) * inputs.taps + pixel.tap, inputs.taps > 0, 1.0)
+    return scaled(load_entries(pointer + first * LANES, count), tap)
 
 
 @triton.jit
@@ -138,18 +138,16 @@ def appearance_operands(
 
 @triton.jit
 def cast_votes(
+    inputs: Inputs,
     pixel: Pixel,
     weights: tl.tuple,
     child: tl.tensor,
     pair: tl.tensor,
     capsule: tl.constexpr,
-    single_tap: tl.constexpr,
 ) -> tl.tuple:
-    window, pose, appearance, bias = weights
-    split: tl.constexpr = capsule.pose_entries
-    poses = load_filtered(pixel, window, child, pair, 0, split, single_tap)
-    looks = load_filtered(pixel, window, child, pair, split, capsule.appearance_entries, single_tap)
-    left, right = pose_operands(poses, pose, pair, pixel, capsule)
+    pose, appearance, bias = weights
+    filtered = load_filtered(inputs, pixel, child, pair, 0, capsule.entries, capsule)
+    left, right = pose_operands(filtered[: capsule.pose_entries], pose, pair, pixel, capsule)
     pose_vote = multiply(left, right, capsule.pose_size)
-    left, right = appearance_operands(looks, appearance, bias, pair)
+    left, right = appearance_operands(filtered[capsule.pose_entries :], appearance, bias, pair)
     return pose_vote, multiply(left, right, capsule.appearance_size)

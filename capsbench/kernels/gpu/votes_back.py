@@ -19,6 +19,7 @@ from capsbench.kernels.gpu.entries import (
 from capsbench.kernels.gpu.launch import kernel
 from capsbench.kernels.gpu.tiles import LANES, ROWS, store_warp_sums, tile_offset, work_item
 from capsbench.kernels.gpu.votes import (
+    Inputs,
     appearance_operands,
     column_dots,
     find_pixel,
@@ -54,7 +55,7 @@ def _unit_columns_gradient(outer: tl.tuple, matrix: tl.tuple, size: tl.constexpr
 
 @kernel
 def votes_back(
-    inputs: tl.tensor,
+    values: tl.tensor,
     filtered: tl.tensor,
     window: tl.tensor,
     pose: tl.tensor,
@@ -73,15 +74,16 @@ def votes_back(
     strips: tl.int32,
     height: tl.int32,
     width: tl.int32,
-    input_tiles: tl.int32,
-    input_width: tl.int32,
+    value_tiles: tl.int32,
+    value_rows: tl.int32,
+    value_width: tl.int32,
+    taps: tl.int32,
     items: tl.int32,
     capsule: tl.constexpr,
-    single_tap: tl.constexpr,
     of_pose: tl.constexpr,
     warps: tl.constexpr,
 ) -> None:
-    """Write one matrix's gradient to `filtered`, which may be `inputs`.
+    """Write one matrix's gradient to `filtered`, which may be `values`.
 
     An item is (block, parent, child). A block's row of `partials` has all pairs' pose gradients,
     then their appearance gradients, then their bias gradients.
@@ -94,7 +96,8 @@ def votes_back(
     parent = item // children % parents
     block = item // pairs
     pair = child * parents + parent
-    sizes = (tiles, columns, strips, height, width, input_tiles, input_width)
+    inputs = Inputs(values, value_tiles, value_rows, value_width, window, taps)
+    sizes = (columns, strips, height, width)
     record_stride = tile_offset(pairs, tiles, 0, 1)
     strides = (tile_offset(parents, tiles, 0, capsule.entries), record_stride)
     pulls = dots if of_pose else dots + record_stride
@@ -103,8 +106,8 @@ def votes_back(
     bias_total = tl.full([warps * LANES], 0.0, tl.float32)
     for row in range(ROWS):
         tile = block * ROWS + row
-        pixel = find_pixel(inputs, block, row, lane, sizes, capsule, single_tap)
-        matrix = load_filtered(pixel, window, child, pair, first, size * size, single_tap)
+        pixel = find_pixel(inputs, block, row, lane, sizes, capsule)
+        matrix = load_filtered(inputs, pixel, child, pair, first, size * size, capsule)
         own = tile_offset(parent, tiles, tile, capsule.entries) + lane + first * LANES
         place = tile_offset(pair, tiles, tile, 1) + lane
         records = (sums + own, sum_gradients + own, couplings + place, pulls + place)
