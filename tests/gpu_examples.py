@@ -1,0 +1,94 @@
+"""Examples for the CUDA layer. As a script, it prints their errors in Triton's interpreter."""
+
+import json
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+
+from capsbench.kernels import reference
+from capsbench.kernels.spec import LayerSpec, Weights
+
+
+class Example(NamedTuple):
+    spec: LayerSpec
+    pixels: tuple[int, int, int] = (2, 7, 5)
+    types: tuple[int, ...] = (1, 1)
+    parents: int = 2
+    scale: float = 1.0
+    warps: int = 64
+    """The interpreter runs blocks one by one, so few large ones are faster."""
+
+
+def small(window, resample, *rest, **named):
+    return LayerSpec(window, resample, 2, 2, *rest, **named)
+
+
+EXAMPLES = {
+    "default": Example(LayerSpec(), types=(1,)),
+    "default_down": Example(small(5, "down"), (2, 11, 19), (1,), 4),
+    "default_up": Example(small(2, "up"), (2, 5, 9), (2, 1)),
+    "default_scores": Example(small(1, "same", scores=True), (3, 5, 7)),
+    "large_matrices": Example(LayerSpec(1, "down", 5, 6, "scale", iterations=1), (2, 9, 21), (1,)),
+    "dynamic": Example(LayerSpec(4, "up", 3, 2, "original", "dynamic", 3), (2, 5, 9), parents=3),
+    "dynamic_scores": Example(small(3, "down", "none", "dynamic", 2, scores=True), (1, 10, 6)),
+    "eight_iterations": Example(small(7, "down", "original", iterations=8), (1, 19, 9), (2,)),
+    "wide_window": Example(small(9, "same", "none", iterations=2), (2, 9, 7), (1,), 1),
+    "one_pixel": Example(small(3, "same", routing="dynamic", iterations=1), (1, 1, 1)),
+    "device_blocks": Example(small(3, "same", iterations=2), (1, 5, 17), (1,), 1, warps=4),
+    "zeros": Example(small(3, "same"), scale=0.0),
+    "zero_scores": Example(small(1, "same", "scale", "dynamic", 2, scores=True), scale=0.0),
+}
+
+
+def operands(example, device="cpu"):
+    """The first source is a cropped view, with NaN around it."""
+    torch.manual_seed(0)
+    spec, (batch, height, width) = example.spec, example.pixels
+    pairs = (sum(example.types), example.parents)
+    weights = Weights(*(torch.randn((*pairs, *s), device=device) * 0.3 for s in spec.pair_shapes))
+    weights.bias.mul_(example.scale)
+    shapes = [(*example.pixels, count, spec.entries) for count in example.types]
+    sources = [torch.randn(shape, device=device) * example.scale for shape in shapes]
+    around = torch.full((batch, height + 1, width + 2, *shapes[0][3:]), torch.nan, device=device)
+    sources[0] = around[:, :-1, 1:-1].copy_(sources[0])
+    return sources, weights
+
+
+def results(function, sources, weights, spec):
+    leaves = [tensor.detach().requires_grad_() for tensor in (*weights, *sources)]
+    output = function(leaves[4:], Weights(*leaves[:4]), spec)
+    outer = torch.arange(output.numel(), device=output.device).double().sin().view(output.shape)
+    return [output.detach(), *torch.autograd.grad(output, leaves, outer.to(output))]
+
+
+def errors(example, device):
+    """The relative error of the output and of each gradient, with every buffer first set to NaN."""
+    from capsbench.kernels.gpu import launch, layer
+
+    def poisoned(like, *shape):
+        return torch.full(shape, torch.nan, device=like.device)
+
+    sources, weights = operands(example, device)
+    with mock.patch.object(launch, "allocate", poisoned):
+        got = results(layer.capsule_layer, sources, weights, example.spec)
+    exact = [s.cpu().double() for s in sources], [w.cpu().double() for w in weights]
+    wanted = results(reference.capsule_layer, *exact, example.spec)
+    assert [ours.shape for ours in got] == [theirs.shape for theirs in wanted]
+    return [
+        float((ours.cpu() - theirs).norm() / theirs.norm().clamp(min=1e-20))
+        for ours, theirs in zip(got, wanted, strict=True)
+    ]
+
+
+def interpreted_errors(name):
+    from capsbench.kernels.gpu import launch
+
+    with mock.patch.object(launch, "WARPS", EXAMPLES[name].warps):
+        return errors(EXAMPLES[name], "cpu")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    print(json.dumps({name: interpreted_errors(name) for name in sys.argv[1:] or EXAMPLES}))

@@ -1,0 +1,101 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gpu_examples import EXAMPLES, Example, errors, operands, results
+
+from capsbench.kernels.spec import LayerSpec
+
+pytest.importorskip("triton")
+
+import triton
+
+from capsbench.kernels.gpu.layer import capsule_layer
+
+TESTS = Path(__file__).parent
+TOLERANCE = 1e-4
+MANY_BLOCKS = {
+    "same": Example(LayerSpec(), (2, 37, 45), (2, 3), 7),
+    "down": Example(LayerSpec(5, "down"), (2, 37, 45), (6,), 4),
+    "up": Example(LayerSpec(2, "up"), (1, 19, 23), (5,), 3),
+    "scores": Example(LayerSpec(1, scores=True), (3, 37, 45), (3, 3), 3),
+}
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(scope="module")
+def interpreted():
+    """Triton reads TRITON_INTERPRET as it is imported, so the examples get their own process."""
+    if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("the interpreter of Triton 3.6 fails with NumPy 2.4 and later")
+    command = [sys.executable, TESTS / "gpu_examples.py"]
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    return json.loads(subprocess.check_output(command, env=environment, timeout=900))
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(TESTS.parent / "scripts")
+    import gpu_resources
+
+    return gpu_resources
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_interpreted_layer_matches_the_reference(interpreted, name):
+    assert all(error <= TOLERANCE for error in interpreted[name]), interpreted[name]
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_the_default_spec_compiles_without_spills_or_shared_memory(script, architecture):
+    calls = {call.name: call for call in script.layer_launches(LayerSpec(), 3, 3, 16)}
+    assert calls
+    for name, call in calls.items():
+        usage = script.resources(script.compile_launch(call, architecture))
+        assert (usage.spilled_bytes, usage.shared_bytes) == (0, 0), name
+
+
+def test_only_the_inputs_are_saved(script, monkeypatch):
+    monkeypatch.setattr(script.launch, "start", lambda *call: None)
+    sources, weights = operands(Example(LayerSpec()))
+    sources[1].requires_grad_()
+    saved = capsule_layer(sources, weights, LayerSpec()).grad_fn.saved_tensors
+    assert [t.data_ptr() for t in saved] == [t.data_ptr() for t in (*weights, *sources)]
+
+
+def test_operands_that_do_not_fit_are_refused():
+    (first, second), weights = operands(Example(LayerSpec()))
+    with pytest.raises(ValueError, match="capsules of shapes"):
+        capsule_layer([first, second[:, 1:]], weights, LayerSpec())
+    with pytest.raises(ValueError, match="weights of shapes"):
+        capsule_layer([first], weights, LayerSpec())
+    with pytest.raises(ValueError, match="weights of shapes"):
+        capsule_layer([first, second], weights, LayerSpec(window=3))
+    with pytest.raises(ValueError, match="float32"):
+        capsule_layer([first, second.double()], weights, LayerSpec())
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", EXAMPLES | MANY_BLOCKS)
+def test_the_layer_matches_the_reference_on_cuda(name):
+    found = errors((EXAMPLES | MANY_BLOCKS)[name], "cuda")
+    assert all(error <= TOLERANCE for error in found), found
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", MANY_BLOCKS)
+def test_a_cuda_graph_replays_the_same_bits(name):
+    arguments = (*operands(MANY_BLOCKS[name], "cuda"), MANY_BLOCKS[name].spec)
+    wanted = results(capsule_layer, *arguments)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        got = results(capsule_layer, *arguments)
+    for _ in range(3):
+        graph.replay()
+        assert all(map(torch.equal, got, wanted))
