@@ -135,7 +135,7 @@ def in_new_process(code, **environment):
 
 def test_a_new_process_loads_kernels_from_disk():
     assert_matches_reference(LayerSpec(), *operands(LayerSpec()))
-    in_new_process("assert layer.compiled(layer.layer_kernel, LayerSpec(), True).stats.cache_hits")
+    in_new_process("assert layer.compiled(layer.layer_kernel, LayerSpec(), True).cache_hits")
 
 
 def test_eight_lanes_match_the_reference():

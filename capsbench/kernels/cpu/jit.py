@@ -1,6 +1,7 @@
 """Compile traced kernels with Numba, which keeps the machine code on disk."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
+from llvmlite import ir
 from numba.extending import intrinsic
 
 from capsbench.kernels.cpu.simd import BUILDER, Int
 
-Kernel = Callable[[np.ndarray], int]
+Kernel = Any
+"""A Numba `cfunc` from the address of its arguments to an integer."""
 
+_pool_lock = threading.Lock()
 _traces: dict[str, Callable[[Int], Int]] = {}
 
 
@@ -41,8 +46,39 @@ def compiled(program: Callable[..., Int], *constants: Any) -> Kernel:
     name = f"{program.__name__}_{hashlib.sha256(identity).hexdigest()[:16]}"
     _traces[name] = lambda address: program(address, *constants)
 
-    def kernel(arguments: np.ndarray) -> int:
-        return _emit(name, np.int64(arguments.ctypes.data))
+    def kernel(address: int) -> int:
+        return _emit(name, address)
 
     kernel.__qualname__ = name
-    return numba.njit("int64(int64[::1])", cache=True, nogil=True, no_cfunc_wrapper=True)(kernel)
+    return numba.cfunc("int64(int64)", cache=True)(kernel)
+
+
+def call(kernel: Kernel, arguments: np.ndarray) -> int:
+    return kernel.ctypes(arguments.ctypes.data)
+
+
+@intrinsic
+def _call_address(_: Any, function: Any, argument: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = ir.FunctionType(values[1].type, [values[1].type]).as_pointer()
+        return builder.call(builder.inttoptr(values[0], pointer), [values[1]])
+
+    return numba.int64(numba.int64, numba.int64), generate
+
+
+@numba.njit(parallel=True, nogil=True, cache=True)
+def _call_each(function: int, addresses: np.ndarray) -> None:
+    for index in numba.prange(len(addresses)):
+        _call_address(function, addresses[index])
+
+
+def call_in_parallel(kernel: Kernel, calls: list[np.ndarray]) -> None:
+    """Numba's OpenMP threads are torch's own. A separate pool would fight them as they spin."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    # Starting Numba's threads resets the count that it shares with torch.
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+    # Without OpenMP, Numba's stand-in pool serves one caller at a time.
+    with _pool_lock:
+        _call_each(kernel.address, np.array([arguments.ctypes.data for arguments in calls]))

@@ -2,15 +2,13 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from capsbench.kernels.cpu.jit import Kernel
+from capsbench.kernels.cpu.jit import Kernel, call, call_in_parallel
 from capsbench.kernels.cpu.tiles import Image, tile_rows
 
 _thread = threading.local()
@@ -54,31 +52,23 @@ def launch(
     rows = len(output) * tile_rows(output.shape[1])
     waves = 2 if overlap else 1
     threads = max(1, min(torch.get_num_threads(), rows // (waves * max(overlap, 1))))
-    scratch_bytes = kernel(np.array([0, 0, 0, *(0 for _ in totals), *arguments]))
+    size = call(kernel, np.array([0, 0, 0, *(0 for _ in totals), *arguments]))
+    scratch = _scratch(threads * size)
+    sums = [totals] + [[torch.zeros_like(t) for t in totals] for _ in range(threads - 1)]
 
-    def run(band: tuple[int, int], sums: Sequence[Tensor]) -> None:
-        addresses = (tensor.data_ptr() for tensor in sums)
-        kernel(np.array([_scratch(scratch_bytes), *band, *addresses, *arguments]))
+    def listed(thread: int, first_row: int, stop_row: int) -> np.ndarray:
+        addresses = (tensor.data_ptr() for tensor in sums[thread])
+        return np.array([scratch + thread * size, first_row, stop_row, *addresses, *arguments])
 
     if threads == 1:
-        return run((0, rows), totals)
+        call(kernel, listed(0, 0, rows))
+        return
     bands = list(pairwise(rows * band // (waves * threads) for band in range(waves * threads + 1)))
-    partial_totals = [[torch.zeros_like(total) for total in totals] for _ in range(threads - 1)]
     for wave in range(waves):
-        own, *others = bands[wave::waves]
-        running = _pool(torch.get_num_threads() - 1).map(run, others, partial_totals)
-        try:
-            run(own, totals)
-        finally:
-            list(running)
-    for sums in partial_totals:
-        for total, part in zip(totals, sums, strict=True):
+        call_in_parallel(kernel, [listed(i, *band) for i, band in enumerate(bands[wave::waves])])
+    for own in sums[1:]:
+        for total, part in zip(totals, own, strict=True):
             total += part
-
-
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="capsule-kernel")
 
 
 def _scratch(size: int) -> int:
