@@ -78,5 +78,5 @@ def _arguments(
 @cache
 def _overlap(spec: LayerSpec) -> int:
     """How many further rows of tiles read some input that one row reads."""
-    inputs_per_tile = {"same": TILE_ROWS, "down": 2 * TILE_ROWS, "up": TILE_ROWS // 2}
-    return (Axis(spec, TILE_ROWS).inputs - 1) // inputs_per_tile[spec.resample]
+    rows = Axis(spec, TILE_ROWS)
+    return (rows.inputs - 1) // rows.step

@@ -88,7 +88,7 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool) -> Int:
                 output, scratch.zeros if backward else scratch.discard, spec.entries
             )
             for kind in loop(output.types):
-                capsules = [pixel[kind] for pixel in pixels]
+                capsules = output.capsules(pixels, kind)
                 filters, biases, matrix = stage.of_type(weights, kind)
                 stage.compute(filters, biases, matrix)
                 if backward:

@@ -82,12 +82,12 @@ class _Layer:
         pixels = tile.pixels(self._output, self._scratch.discard, self._spec.output_entries)
         for parent in loop(parents):
             self._router.output(parent, self._capsules[0])
-            store_across([pixel[first + parent] for pixel in pixels], self._capsules[0])
+            store_across(self._output.capsules(pixels, first + parent), self._capsules[0])
 
     def _backpropagate(self, tile: Tile, first: Int, parents: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.zeros, self._spec.output_entries)
         for parent in loop(parents):
-            load_across([pixel[first + parent] for pixel in pixels], self._capsules[parent])
+            load_across(self._output.capsules(pixels, first + parent), self._capsules[parent])
         self._router.backpropagate(parents, self._capsules)
         for child in loop(self._children):
             for parent in loop(parents):

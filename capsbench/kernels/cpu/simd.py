@@ -23,6 +23,8 @@ if _FEATURES is None:
 # Eight lanes are one AVX2 register, or two of NEON's 32.
 LANES = 16 if "+avx512f" in _FEATURES else 8
 
+CACHE_LINE_BYTES = 64
+
 BUILDER: ContextVar[ir.IRBuilder] = ContextVar("builder")
 _FLOAT, _INT, _INT32 = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 _VECTOR, _INT32_VECTOR = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT32, LANES)
@@ -231,6 +233,16 @@ class Buffer:
 
     def add_lanes(self, vectors: Sequence[Vector]) -> None:
         self.store_lanes([old + new for old, new in zip(self.load_lanes(), vectors, strict=True)])
+
+    def prefetch(self, bytes_ahead: Index) -> None:
+        """Start to fetch as many floats, from further on, into the second-level cache."""
+        builder = BUILDER.get()
+        start = Int(builder.ptrtoint(self._pointer, _INT)) + bytes_ahead
+        signature = ir.FunctionType(ir.VoidType(), [_FLOAT.as_pointer(), *[_INT32] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for offset in range(0, 4 * math.prod(self.shape), CACHE_LINE_BYTES):
+            line = Buffer.floats(start + offset)._pointer
+            builder.call(function, [line, _INT32(0), _INT32(2), _INT32(1)])
 
     def _runs(self) -> Iterator[tuple[ir.Value, int]]:
         flat, size = self.reshape(-1), math.prod(self.shape)

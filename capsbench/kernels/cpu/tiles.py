@@ -33,6 +33,13 @@ class Image(NamedTuple):
         inside = y.within(self.height) & x.within(self.width)
         return Buffer.floats(inside.choose(self.address + offset, outside), self.types, entries)
 
+    def capsules(self, pixels: list[Buffer], kind: Int, step: int = TILE_COLUMNS) -> list[Buffer]:
+        """One type of each pixel. The next tile's, `step` pixels on, start to load meanwhile."""
+        capsules = [pixel[kind] for pixel in pixels]
+        for capsule in capsules:
+            capsule.prefetch(self.pixel_bytes * step)
+        return capsules
+
 
 class Source(NamedTuple):
     """One of the tensors whose types, joined, are a layer's children."""

@@ -31,6 +31,7 @@ class Axis:
 
     def __init__(self, spec: LayerSpec, outputs: int) -> None:
         self._resample = spec.resample
+        self.step = outputs // 2 if spec.resample == "up" else outputs * spec.stride
         links = []
         for output, tap in product(range(outputs), range(spec.window)):
             if spec.resample != "up":
@@ -80,7 +81,8 @@ class SlidingWindow:
                 pixel = self._pixel(tile, source.image, y, x, self._scratch.zeros)
                 for index in loop(source.image.types):
                     child = source.first_child + index
-                    for run, vector in enumerate(pixel[index].load_lanes()):
+                    (capsule,) = source.image.capsules([pixel], index, self._columns.step)
+                    for run, vector in enumerate(capsule.load_lanes()):
                         self._patch(self._inputs, child, run)[y, x].store(vector)
                         if self._backward:
                             self._patch(self._gradients, child, run)[y, x].store(0)
@@ -92,7 +94,8 @@ class SlidingWindow:
                 for index in loop(source.image.types):
                     child = source.first_child + index
                     patches = (self._patch(self._gradients, child, r) for r in range(self._runs))
-                    pixel[index].add_lanes([patch[y, x].load() for patch in patches])
+                    (capsule,) = source.gradient.capsules([pixel], index, self._columns.step)
+                    capsule.add_lanes([patch[y, x].load() for patch in patches])
 
     def filter(self, child: Int, taps: Buffer, filtered: Buffer) -> None:
         for run in loop(self._runs):
@@ -146,7 +149,7 @@ class SingleTap:
         pixels = tile.pixels(source.image, self._scratch.zeros, spec.entries, spec.stride)
         for index in loop(source.image.types):
             child = source.first_child + index
-            load_across([pixel[index] for pixel in pixels], self._inputs[child])
+            load_across(source.image.capsules(pixels, index), self._inputs[child])
             if self._backward:
                 self._gradients[child].store(0)
 
@@ -155,7 +158,7 @@ class SingleTap:
         pixels = tile.pixels(source.gradient, self._scratch.discard, spec.entries, spec.stride)
         for index in loop(source.image.types):
             gradients = self._gradients[source.first_child + index]
-            store_across([pixel[index] for pixel in pixels], gradients, add=True)
+            store_across(source.gradient.capsules(pixels, index), gradients, add=True)
 
     def _weights(self, taps: Buffer) -> Vector:
         return taps.load_lanes()[0].pick(self._tap_of_lane)
