@@ -45,8 +45,8 @@ groups:
 
 # One fold on small images, and only some variants of each group.
 preview:
-  split: {run_folds: [0]}
-  train: {size: 32, steps: 6000}
+  split: {run_folds: [1]}
+  train: {size: 32, steps: 4000}
   groups:
     pose treatment: {vary: {pose_treatment: [none]}}
     routing iterations: {vary: {iterations: [1]}}

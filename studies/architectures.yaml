@@ -15,6 +15,6 @@ baseline: unet
 
 # One fold, with the settings of the scarcity preview.
 preview:
-  split: {run_folds: [0]}
-  train: {size: 32, steps: 6000}
+  split: {run_folds: [1]}
+  train: {size: 32, steps: 4000}
   methods: {capsnet: {shape: [3, 5, 7, 9]}, unet: {lr: 2e-3}}

@@ -29,8 +29,8 @@ stages:
 
 # One fold on small images, and only three of the stages, with some of their variants.
 preview:
-  split: {run_folds: [0]}
-  train: {size: 32, steps: 6000}
+  split: {run_folds: [1]}
+  train: {size: 32, steps: 4000}
   stages:
     pose treatment: {vary: {pose_treatment: [original, scale_coordinates]}}
     routing: null

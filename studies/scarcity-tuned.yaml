@@ -21,8 +21,8 @@ grid:
 
 # One fold of the smallest networks on small images, and only two training-set sizes.
 preview:
-  split: {run_folds: [0]}
-  train: {size: 32, steps: 6000}
+  split: {run_folds: [1]}
+  train: {size: 32, steps: 4000}
   methods: {capsnet: {shape: [3, 5, 7, 9]}}
   grid:
     split: [{images: 50, patients: 1}, {images: 250, patients: 5}]

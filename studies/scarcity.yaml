@@ -19,8 +19,8 @@ grid:
 # The smallest networks on small images. At the paper's rate the U-Net is still untrained after
 # so few steps, which would pass for a capsule gain; hence its higher rate here.
 preview:
-  split: {run_folds: [0, 1]}
-  train: {size: 48, steps: 3000}
+  split: {run_folds: [1, 2]}
+  train: {size: 32, steps: 4000}
   methods: {capsnet: {shape: [3, 5, 7, 9]}, unet: {lr: 2e-3}}
   grid:
     split: [{images: 50, patients: 1}, {images: 150, patients: 5}, {images: 250, patients: 5}]

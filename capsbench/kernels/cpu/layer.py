@@ -21,9 +21,6 @@ from capsbench.kernels.cpu.tiles import TILE_ROWS
 from capsbench.kernels.cpu.window import Axis
 from capsbench.kernels.spec import LayerSpec, Weights
 
-# Routing a few parents together hides the latency of their square roots and divisions.
-PARENTS_PER_GROUP = 3
-
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Equal to `reference.capsule_layer`, for float32 tensors on the CPU."""
@@ -66,7 +63,8 @@ def _arguments(
     gradients: Sequence[Tensor],
 ) -> list[int]:
     children, parents = weights[0].shape[:2]
-    group = parents if spec.routing == "dynamic" else PARENTS_PER_GROUP
+    # The parents that are routed together: a softmax couples all of them.
+    group = parents if spec.routing == "dynamic" else 1
     arguments = [*(w.data_ptr() for w in weights), children, group, len(sources), *describe(output)]
     first_child = 0
     for source, gradient in zip(sources, gradients, strict=True):

@@ -54,13 +54,11 @@ class _Layer:
         for source in self._arguments.sources(self._source_count):
             self._window.gather(tile, source)
         for first in loop(0, self._output.types, self._group):
-            left = self._output.types - first
-            parents = left.within(self._group).choose(left, self._group)
             for child in loop(self._children):
-                for parent in loop(parents):
+                for parent in loop(self._group):
                     self._cast_votes(child, first, parent)
-            self._router.route(parents)
-            (self._backpropagate if self._backward else self._emit)(tile, first, parents)
+            self._router.route(self._group)
+            (self._backpropagate if self._backward else self._emit)(tile, first)
         if self._backward:
             for source in self._arguments.sources(self._source_count):
                 self._window.scatter(tile, source)
@@ -78,19 +76,19 @@ class _Layer:
         self._window.filter(child, taps, filtered)
         votes.cast(self._router.votes[parent, child], keep=self._backward)
 
-    def _emit(self, tile: Tile, first: Int, parents: Int) -> None:
+    def _emit(self, tile: Tile, first: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.discard, self._spec.output_entries)
-        for parent in loop(parents):
+        for parent in loop(self._group):
             self._router.output(parent, self._capsules[0])
             store_across(self._output.capsules(pixels, first + parent), self._capsules[0])
 
-    def _backpropagate(self, tile: Tile, first: Int, parents: Int) -> None:
+    def _backpropagate(self, tile: Tile, first: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.zeros, self._spec.output_entries)
-        for parent in loop(parents):
+        for parent in loop(self._group):
             load_across(self._output.capsules(pixels, first + parent), self._capsules[parent])
-        self._router.backpropagate(parents, self._capsules)
+        self._router.backpropagate(self._group, self._capsules)
         for child in loop(self._children):
-            for parent in loop(parents):
+            for parent in loop(self._group):
                 taps, filtered, votes = self._pair(child, first, parent)
                 totals = Weights(*(buffer[child, first + parent] for buffer in self._totals))
                 votes.backpropagate(partial(self._router.vote_gradient, parent, child), totals)
