@@ -29,7 +29,7 @@ PLANNED_TRIALS, FRAME_ROWS, SCORED_PAIRS, SCHEDULED_TRIALS = 10_000, 1_000_000, 
 # A child's peak memory starts from its parent's, so a small process stands between.
 _MEASURING_PARENT = (
     "import resource, subprocess, sys; "
-    "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+    "subprocess.run(sys.argv[1:], capture_output=True, check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 

@@ -1,10 +1,10 @@
 """Schedule trials with Ray Tune: one on each GPU, or else the cores shared out among them."""
 
 import os
-import time
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import ray
 from ray import tune
@@ -71,29 +71,48 @@ def _train(
 
     torch.set_num_threads(share.cores)
     torch.set_flush_denormal(True)
-    trial, reported = trials[config["trial"]], time.monotonic()
+    trial, device = trials[config["trial"]], torch.device("cuda" if share.gpus else "cpu")
+    with _Reporter(trial.id) as reporter:
+        try:
+            # Another run that shares the store may have finished it since it was planned.
+            if not store[trial.id].path.exists():
+                run_trial(trial, store, device, reporter.on_step, reporter.on_warning)
+            ending = Event("finished", trial.id)
+        except Exception as error:
+            ending = Event("failed", trial.id, text=f"{type(error).__name__}: {error}")
+    _report(ending)
 
-    def report(event: Event) -> None:
-        tune.report({"event": tuple(event)})
 
-    def on_step(step: int) -> None:
-        nonlocal reported
-        if step == 1 or time.monotonic() - reported > PROGRESS_SECONDS:
-            report(Event("step", trial.id, step))
-            reported = time.monotonic()
+def _report(event: Event) -> None:
+    tune.report({"event": tuple(event)})
 
-    report(Event("step", trial.id, 0))
-    try:
-        # Another run that shares the store may have finished it since it was planned.
-        if not store[trial.id].path.exists():
-            device = torch.device("cuda" if share.gpus else "cpu")
-            run_trial(
-                trial, store, device, on_step, lambda text: report(Event("warning", text=text))
-            )
-    except Exception as error:
-        report(Event("failed", trial.id, text=f"{type(error).__name__}: {error}"))
-    else:
-        report(Event("finished", trial.id))
+
+class _Reporter(threading.Thread):
+    """Reports progress beside the training, because a report blocks until Tune has taken it."""
+
+    def __init__(self, trial_id: str) -> None:
+        super().__init__(daemon=True)
+        self._trial_id, self._step, self._ended = trial_id, 0, threading.Event()
+        self._warnings: list[str] = []
+        self.on_warning = self._warnings.append
+
+    def on_step(self, step: int) -> None:
+        self._step = step
+
+    def run(self) -> None:
+        _report(Event("step", self._trial_id, 0))
+        while not self._ended.wait(PROGRESS_SECONDS) or self._warnings:
+            while self._warnings:
+                _report(Event("warning", text=self._warnings.pop(0)))
+            _report(Event("step", self._trial_id, self._step))
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self.join()
 
 
 class _Relay(tune.Callback):

@@ -37,6 +37,7 @@ def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, 
     by_class = _join(slots, classes.sort("class_number"), "test_set")
     # A trial that fills several cells under one method has its frames and history listed once.
     once = by_class.unique([*_IDENTITY, "class"], keep="first", maintain_order=True)
+    once = once.select(*_IDENTITY, *_LABELS, "class", "class_number", "unit", "test")
 
     done = {s.trial.id: s.trial for s in plan.reported if s.trial.id in plan.finished}.values()
     scores = _stack({t.id: trial_scores(store[t.id], t.fold.test) for t in done}, schemas.SCORES)
@@ -78,7 +79,9 @@ def _join(left: pl.DataFrame, right: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 def _stack(tables: dict[str, pl.DataFrame], schema: pl.Schema) -> pl.DataFrame:
     parts = [("", schema.to_frame()), *tables.items()]
-    return pl.concat([table.with_columns(trial=pl.lit(trial)) for trial, table in parts])
+    return pl.concat(
+        [table.with_columns(trial=pl.lit(trial)) for trial, table in parts], rechunk=True
+    )
 
 
 def _slot_row(slot: Slot, plan: Plan) -> dict[str, Any]:
