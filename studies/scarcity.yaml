@@ -19,7 +19,7 @@ grid:
 # The smallest networks on small images. At the paper's rate the U-Net is still untrained after
 # so few steps, which would pass for a capsule gain; hence its higher rate here.
 preview:
-  split: {run_folds: [1, 2]}
+  split: {run_folds: [1, 3]}
   train: {size: 32, steps: 4000}
   methods: {capsnet: {shape: [3, 5, 7, 9]}, unet: {lr: 2e-3}}
   grid:

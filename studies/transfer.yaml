@@ -23,7 +23,7 @@ grid:
 
 # Only the smallest networks, with the settings of the scarcity preview.
 preview:
-  split: {run_folds: [1, 2]}
+  split: {run_folds: [1, 3]}
   train: {size: 32, steps: 4000}
   methods: {capsnet: {shape: [3, 5, 7, 9]}, unet: {lr: 2e-3}}
   grid: {}
