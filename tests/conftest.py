@@ -4,8 +4,16 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
+
+from capsbench.runner import Runner
+from capsbench.store.trials import TrialStore
+from capsbench.trial import run_trial
+
+# The networks here are tiny, and threads only slow them down.
+torch.set_num_threads(1)
 
 settings.register_profile(
     "seeded",
@@ -87,12 +95,6 @@ def cli(*arguments, prefix=(), **options):
 
 def run_in_process(path, out=None):
     """Run a study with its trials in this process, for tests that are not about Ray."""
-    import torch
-
-    from capsbench.runner import Runner
-    from capsbench.store.trials import TrialStore
-    from capsbench.trial import run_trial
-
     out = out or path.parent / "runs"
     runner = Runner(path, {}, out, None)
     while ready := runner.plan().ready:

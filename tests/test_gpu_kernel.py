@@ -71,11 +71,11 @@ def test_only_the_inputs_are_saved(script, monkeypatch):
 
 def test_operands_that_do_not_fit_are_refused():
     (first, second), weights = operands(Example(LayerSpec()))
-    with pytest.raises(ValueError, match="capsules of shapes"):
+    with pytest.raises(ValueError, match="do not fit"):
         capsule_layer([first, second[:, 1:]], weights, LayerSpec())
-    with pytest.raises(ValueError, match="weights of shapes"):
+    with pytest.raises(ValueError, match="do not fit"):
         capsule_layer([first], weights, LayerSpec())
-    with pytest.raises(ValueError, match="weights of shapes"):
+    with pytest.raises(ValueError, match="do not fit"):
         capsule_layer([first, second], weights, LayerSpec(window=3))
     with pytest.raises(ValueError, match="float32"):
         capsule_layer([first, second.double()], weights, LayerSpec())

@@ -135,9 +135,10 @@ def test_ray_cannot_start_outside_the_recipe():
 
 
 def test_resources_are_shared_out():
-    assert share_out(cores=32, gpus=4, trials=90) == (4, 8, 1)
-    assert share_out(cores=2, gpus=0, trials=90) == (2, 1, 0)
-    assert share_out(cores=16, gpus=0, trials=3) == (3, 5, 0)
+    assert share_out(cores=32, gpus=4, memory_bytes=1e11, trials=90) == (4, 8, 1)
+    assert share_out(cores=2, gpus=0, memory_bytes=1e11, trials=90) == (2, 1, 0)
+    assert share_out(cores=16, gpus=0, memory_bytes=1e11, trials=3) == (3, 5, 0)
+    assert share_out(cores=16, gpus=0, memory_bytes=6e9, trials=90) == (4, 4, 0)
 
 
 def test_time_left_follows_the_measured_pace(study, tmp_path):

@@ -30,7 +30,10 @@ class Estimate:
                 self._paces[kind] = seconds + now - before.seconds, work + done
         self._marks[trial_id] = _Mark(step, now)
 
-    def settle(self, trial_id: str) -> None:
+    def settle(self, trial_id: str, finished: bool, now: float) -> None:
+        # The time after the last step, for testing and storing, counts towards the pace too.
+        if finished and trial_id in self._open:
+            self.advance(trial_id, self._open[trial_id].steps, now)
         self._open.pop(trial_id, None)
 
     def _work_left(self, trial: Trial) -> float:

@@ -110,7 +110,7 @@ class _View:
 
     def _settle(self, event: Event, now: float) -> None:
         self._settled += 1
-        self._estimate.settle(event.trial)
+        self._estimate.settle(event.trial, event.kind == "finished", now)
         task, started = self._running.pop(event.trial, (None, now))
         if task is not None:
             self._bars.remove_task(task)

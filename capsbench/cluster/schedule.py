@@ -15,6 +15,8 @@ from capsbench.store.trials import TrialStore
 from capsbench.study.trials import Trial
 
 PROGRESS_SECONDS = 1.0
+# A worker with torch loaded and a 256 x 256 capsule network in training, with room to spare.
+WORKER_BYTES = 1.5e9
 
 
 class Share(NamedTuple):
@@ -27,12 +29,12 @@ class Share(NamedTuple):
         return f"{self.slots} at a time, each on {each}"
 
 
-def share_out(cores: int, gpus: int, trials: int) -> Share:
-    slots = min(gpus or cores, cores, trials)
+def share_out(cores: int, gpus: int, memory_bytes: float, trials: int) -> Share:
+    slots = max(1, min(gpus or cores, cores, int(memory_bytes // WORKER_BYTES), trials))
     return Share(slots, cores // slots, min(gpus, 1))
 
 
-def _usable(resources: Mapping[str, float]) -> tuple[int, int]:
+def _usable(resources: Mapping[str, float]) -> tuple[int, int, float]:
     """Ray counts cores outside this process's affinity, and GPUs that this torch cannot use."""
     cores, gpus = int(resources.get("CPU", 1)), int(resources.get("GPU", 0))
     if hasattr(os, "sched_getaffinity"):
@@ -41,7 +43,7 @@ def _usable(resources: Mapping[str, float]) -> tuple[int, int]:
         import torch
 
         gpus *= torch.cuda.is_available()
-    return cores, gpus
+    return cores, gpus, resources["memory"]
 
 
 def schedule(

@@ -12,6 +12,9 @@ def findings(study: Resolved, folds: pl.DataFrame) -> list[str]:
     """A sentence for each cell's every untrained, failed or unfinished method."""
     troubles = folds.group_by("cell", "method", maintain_order=True).agg(
         unlearned=pl.col("class").filter("not_learned").unique(maintain_order=True),
+        unseen=pl.col("class")
+        .filter(pl.col("validation_dice").is_null())
+        .unique(maintain_order=True),
         unlearned_folds=pl.col("fold").filter("not_learned").n_unique(),
         improving_folds=pl.col("fold").filter("still_improving").n_unique(),
         folds=pl.col("fold").n_unique(),
@@ -32,6 +35,9 @@ def _untrained(row: Resolved) -> Iterator[str]:
     if row["unlearned"]:
         classes = ", ".join(row["unlearned"])
         yield f"{method} has not learned {classes} in {row['unlearned_folds']} {of_folds}."
+    if row["unseen"]:
+        classes = ", ".join(row["unseen"])
+        yield f"{method} is unchecked on {classes}, which some fold's validation frames lack."
     if row["improving_folds"]:
         yield f"{method} is still improving in {row['improving_folds']} {of_folds}; train longer."
 

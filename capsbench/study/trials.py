@@ -12,7 +12,7 @@ from capsbench.training.settings import DEFAULT_EPOCHS, Augment, Train
 # Raise this when the same settings would train a different network.
 NUMERICS_VERSION = 1
 # The fixed cost of a step, as the arithmetic that would take as long.
-STEP_OVERHEAD_FLOP = 100_000_000
+STEP_OVERHEAD_FLOP = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from capsbench.training.examples import Examples
@@ -21,7 +21,7 @@ class Epoch(NamedTuple):
 
     @property
     def mean_dice(self) -> float:
-        return float(np.nanmean(self.dice))
+        return fmean([dice for dice in self.dice if not math.isnan(dice)] or [0])
 
 
 class DivergedError(ArithmeticError):

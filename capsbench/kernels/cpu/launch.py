@@ -11,6 +11,8 @@ from torch import Tensor
 from capsbench.kernels.cpu.jit import Kernel, call, call_in_parallel
 from capsbench.kernels.cpu.tiles import Image, tile_rows
 
+CPU = torch.device("cpu")
+
 _thread = threading.local()
 
 
@@ -21,14 +23,6 @@ def describe(tensor: Tensor) -> Image:
 
 def with_contiguous_pixels(tensor: Tensor) -> Tensor:
     return tensor if tensor.stride()[3:] == (tensor.shape[4], 1) else tensor.contiguous()
-
-
-def require_operands(tensors: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> None:
-    """Kernels get bare addresses, so a wrong shape or type would corrupt memory."""
-    for tensor, shape in zip(tensors, shapes, strict=True):
-        if tensor.shape != shape or tensor.dtype != torch.float32 or not tensor.is_cpu:
-            got = f"{tensor.dtype} {tuple(tensor.shape)} on {tensor.device}"
-            raise ValueError(f"operands do not fit: got {got}, wanted float32 {shape} on the CPU")
 
 
 def allocate(*shape: int, zeroed: bool = False) -> Tensor:

@@ -10,23 +10,22 @@ from torch.autograd.function import once_differentiable
 
 from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.launch import (
+    CPU,
     allocate,
     describe,
     launch,
-    require_operands,
     with_contiguous_pixels,
 )
 from capsbench.kernels.cpu.program import layer_kernel
 from capsbench.kernels.cpu.tiles import TILE_ROWS
 from capsbench.kernels.cpu.window import Axis
+from capsbench.kernels.operands import require_layer_operands
 from capsbench.kernels.spec import LayerSpec, Weights
 
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Equal to `reference.capsule_layer`, for float32 tensors on the CPU."""
-    pairs = (sum(source.shape[3] for source in sources), weights.bias.shape[1])
-    wanted = [(*sources[0].shape[:3], source.shape[3], spec.entries) for source in sources]
-    require_operands([*sources, *weights], wanted + [pairs + shape for shape in spec.pair_shapes])
+    require_layer_operands(sources, weights, spec, CPU)
     return _FusedLayer.apply(spec, *weights, *sources)
 
 

@@ -13,15 +13,16 @@ from capsbench.kernels.cpu.activations import Squash
 from capsbench.kernels.cpu.blocks import add_lane_sums, dot, load_across, store_across
 from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.launch import (
+    CPU,
     allocate,
     describe,
     launch,
-    require_operands,
     with_contiguous_pixels,
 )
 from capsbench.kernels.cpu.simd import Buffer, Index, Int, fence, loop, maximum, where
 from capsbench.kernels.cpu.tiles import Arguments, Scratch, tiles
 from capsbench.kernels.cpu.votes import multiply
+from capsbench.kernels.operands import require_shapes
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec
 
 TAPS = PRIMARY_WINDOW**2
@@ -41,7 +42,7 @@ def primary_layer(
         (features,),
         (len(matrices), *square),
     ]
-    require_operands([images, filters, biases, matrices], wanted)
+    require_shapes([images, filters, biases, matrices], wanted, CPU)
     padded = F.pad(images.squeeze(1), [PRIMARY_WINDOW // 2] * 4)
     patches = padded.unfold(1, PRIMARY_WINDOW, 1).unfold(2, PRIMARY_WINDOW, 1)
     patches = patches.reshape(len(images), *images.shape[2:], 1, TAPS).contiguous()
