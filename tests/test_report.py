@@ -114,7 +114,7 @@ def test_tables_agree_with_each_other(results):
         *("trial", "method", "fold", "seed", "test_set", "frame", "patient", "class"),
         *("dice", "jaccard", "hd", "ahd", "hd95", "assd", "unit"),
     ]
-    assert (len(results.frames), len(results.folds), len(results.history)) == (72, 16, 240)
+    assert (len(results.frames), len(results.folds), len(results.history)) == (72, 16, 480)
     for fold in results.folds.iter_rows(named=True):
         same = {"trial": fold["trial"], "class": fold["class"]}
         assert results.frames.filter(**same)["ahd"].mean() == pytest.approx(fold["ahd"])

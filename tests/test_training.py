@@ -79,7 +79,7 @@ def test_each_pass_shows_every_frame_once():
 def test_budgets():
     assert Train().total_steps(40) == 8000
     assert Train(epochs=3, batch=4).validation_steps(10) == [3, 6, 9]
-    assert Train(steps=100).validation_steps(7) == list(range(5, 101, 5))
+    assert Train(steps=200).validation_steps(7) == list(range(5, 201, 5))
     assert Train(steps=3).validation_steps(7) == [1, 2, 3]
 
 

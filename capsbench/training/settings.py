@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from capsbench.errors import require, require_between
 
 DEFAULT_EPOCHS = 200
-VALIDATIONS_IN_A_STEP_BUDGET = 20
+# With few points, one lucky epoch in the last quarter passes for still improving.
+VALIDATIONS_IN_A_STEP_BUDGET = 40
 
 
 @dataclass(frozen=True)
