@@ -3,16 +3,19 @@
 import json
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
 from pathlib import Path
 
 from capsbench.cluster.events import Event
-from capsbench.cluster.private import start_ray
+from capsbench.cluster.private import require_private_environment, start_ray
 
 
 def main() -> None:
+    require_private_environment()
+    parent, private_folder = os.getppid(), Path(os.environ["HOME"])
     events = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     trials, store = pickle.load(sys.stdin.buffer)
@@ -28,9 +31,12 @@ def main() -> None:
 
     try:
         start_ray()
-        schedule(trials, store, Path.cwd(), emit)
+        schedule(trials, store, private_folder, emit)
     finally:
         ray.shutdown()
+        # A parent that was killed cannot remove the private folder.
+        if os.getppid() != parent:
+            shutil.rmtree(private_folder, ignore_errors=True)
 
 
 def _stop_with_parent() -> None:

@@ -42,9 +42,13 @@ def restore_home() -> None:
     os.environ["HOME"] = os.environ[USER_HOME]
 
 
-def start_ray() -> None:
-    if USER_HOME not in os.environ:
+def require_private_environment() -> None:
+    if os.environ.get(USER_HOME) in (None, os.environ.get("HOME")):
         raise RuntimeError("Ray may only start in a process under private_environment()")
+
+
+def start_ray() -> None:
+    require_private_environment()
     import ray
 
     ray.init(

@@ -17,7 +17,7 @@ from capsbench.study.methods import (
     values_of,
 )
 from capsbench.study.overrides import Keys, subsection
-from capsbench.study.spec import Cell, Header, Method, Published, Source, Stage, Transfer
+from capsbench.study.spec import Cell, Header, Method, Published, Setup, Source, Stage, Transfer
 from capsbench.study.words import difference_words, settings_words, value_at, value_words
 from capsbench.yamlfile import Section, keys_of, refuse_unknown_keys, validate
 
@@ -137,27 +137,25 @@ def variant_cell(plain: Cell, kind: str, name: str, start: Section) -> Cell:
     method = _varied_method(document, kind, name)
     base = apply_change(start, method, subsection(section, "base", *within))
     changes = read_changes(section, "vary", *within)
-    paths, root, base_setup = (
-        changed_paths(changes),
-        read_setup(document, method),
-        read_setup(base, method),
-    )
+    paths = changed_paths(changes)
+    root, base_setup = read_setup(document, method), read_setup(base, method)
+
+    def name_of(setup: Setup) -> str:
+        return ", ".join(filter(None, [method, difference_words(setup, root)]))
 
     methods: dict[str, Method] = {}
     for variant in [*(apply_change(base, method, change) for change in changes), base]:
         setup = read_setup(variant, method)
         values = values_of(setup, paths)
         label = value_words(*values.values()) if len(values) == 1 else settings_words(values)
-        full_name = ", ".join(filter(None, [method, difference_words(setup, root)]))
         label += " (base)" * (setup == base_setup)
-        methods.setdefault(
-            full_name, Method(full_name, label, read_candidates(variant, method), variant)
-        )
+        row = Method(name_of(setup), label, read_candidates(variant, method), variant)
+        methods.setdefault(row.name, row)
     tables = validate(Published, section.only(["published"]), within).tables
     return replace(
         _titled(plain, name, **{kind.removesuffix("s"): name}),
         methods=list(methods.values()),
-        baseline=full_name,
+        baseline=name_of(base_setup),
         published=() if plain.source else tables or plain.published,
         varied=".".join(paths[0]) if len(paths) == 1 else "variant",
         stage=Stage(name, plain) if kind == "stages" else None,
