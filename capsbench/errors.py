@@ -44,6 +44,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the nearest valid choice, or the first few when none is near."""
     choices = list(choices)
     nearest = get_close_matches(word.lower(), choices, n=1)
+    nearest = [choice for choice in choices if choice.lstrip("0") == word] or nearest
+    if not choices:
+        return "there is none to choose from"
     if nearest:
         return f"did you mean '{nearest[0]}'?"
     return f"choose from {', '.join(choices[:12])}{', ...' if choices[12:] else ''}"

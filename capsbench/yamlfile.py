@@ -104,7 +104,7 @@ class _Converter:
         for base in inherited if isinstance(inherited, list) else [inherited]:
             if not isinstance(base, Section):
                 raise section.error(["<<"], "must refer to a mapping")
-            for key in base.keys() - section.keys():
+            for key in base.without(*section):
                 section.put(key, base[key], base.places[key])
         return section
 

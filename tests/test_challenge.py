@@ -51,6 +51,12 @@ def test_a_spacing_given_for_set_a_leaves_set_b_alone(challenge):
     assert spacings == [0.026, 0.0175]
 
 
+def test_a_description_cannot_swap_lumen_and_wall(challenge):
+    (challenge / "dataset.yaml").write_text("classes: {1: wall, 2: lumen}")
+    with pytest.raises(InputError, match="class 1 is the lumen"):
+        load_dataset("ivus20", challenge)
+
+
 def test_two_sets_need_a_name(challenge):
     with pytest.raises(InputError, match="holds sets A and B"):
         load_dataset("mine", challenge)

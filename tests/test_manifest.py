@@ -47,6 +47,21 @@ def test_a_spreadsheets_manifest_equals_the_clean_one(data, change):
     assert facts(data) == clean == facts(data / "manifest.csv")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("patient", "patient_id", "but begins 'image,mask,patient_id'"),
+        ("patient", "patient,Spacing (mm)", "name the spacing's column spacing_mm"),
+        ("masks/p0_0", "images/p0_0", ":2: the image and the mask are the same file"),
+        (",p1\n", ",P0\n", "differ only in case"),
+    ],
+)
+def test_ambiguous_manifests_are_refused(data, old, new, message):
+    edit(data / "manifest.csv", lambda text: text.replace(old, new, 1))
+    with pytest.raises(InputError, match=message):
+        facts(data)
+
+
 def test_spacing_with_a_decimal_comma(data):
     edit(data / "manifest.csv", lambda text: text.replace(",", ";").replace("\n", ";0,02\n"))
     edit(data / "manifest.csv", lambda text: text.replace("0,02", "spacing_mm", 1))

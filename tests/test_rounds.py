@@ -43,7 +43,7 @@ tune:
 """
 TRANSFER = """\
 transfer:
-  from: {data: source, split: {folds: 2, test: [p0]}}
+  from: {data: source, split: {folds: 2, test: {patients: 1}}}
   fine_tune: {train: {steps: 2}}
 """
 
@@ -166,11 +166,15 @@ def test_transfer_waits_for_its_source_and_keeps_test_patients_out_of_it(write, 
     seen = {
         frame.patient for trial in sources for frame in trial.fold.train + trial.fold.validation
     }
-    assert (len(sources), seen) == (2, {"p1", "p2", "p3", "p6", "p7"})
+    assert (len(sources), seen) == (2, seen - {"p4", "twin"})
+    for slot in planned.slots:
+        if slot.trial.source and not slot.trial.zero_shot:
+            fold, start = slot.trial.fold, slot.trial.source.fold
+            assert {f.patient for f in fold.validation}.isdisjoint(f.patient for f in start.train)
 
     results = run_in_process(path)
     assert set(results.frames["patient"]) == {"p4", "p5"}
-    assert "Kept out of the source: 2 patients" in render_report(results).plain
+    assert "Kept out of the source: up to 4 patients" in render_report(results).plain
     store, trials = TrialStore(tmp_path / "runs"), results.folds.filter(fold=0)
     start = load_file(store[sources[0].id].weights)
     moved = {
@@ -203,6 +207,19 @@ def test_transfer_needs_the_same_classes(write, source):
         ("groups: {a: {vary: {lr: 1}}}", ":7: groups.a.vary.lr must list the values"),
         ("groups: {a: {vray: {lr: [1]}}}", "did you mean 'vary'?"),
         ("groups: {aa: {vary: {lr: [1]}}}\npreview: {groups: {aaa: null}}", "did you mean 'aa'?"),
+        (STAGES + "tune: {net: {lr: [1, 2]}}", "sets methods.net.lr, which tune would override"),
+        ("seeds: [1]\ngrid: {train.seed: [5, 6]}", "and seeds are both given"),
+        ("grid: {train.steps: [5], train.epochs: [1]}", "which a later axis would override"),
+        ("grid: {train.steps: [50]}\npreview: {train: {steps: 5}}", "the grid would override"),
+        (
+            "grid: {train.size: [8]}\ngroups: {a: {base: {train.size: 9}, vary: {lr: [1]}}}",
+            "of 'a'",
+        ),
+        ("tune: {net: {train.seed: [1, 2]}}", "luckiest seed"),
+        ("stages: {a: {vary: {train.size: [4]}}, b: {vary: {widths: [[1, 1, 1]]}}}", "at least 8"),
+        ("  more:\n", "methods.more is empty"),
+        ("preview: {methods: {nett: null}}", "did you mean 'net'?"),
+        ("published: [9, 11]", "mixes tables"),
         ("seeds: [1, 1]", "must list different seeds"),
         ("published: 13", "from 1 to 12"),
         ("transfer: {modes: [zero_shot]}", "transfer.from.data is missing"),

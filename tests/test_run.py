@@ -145,7 +145,7 @@ def test_time_left_follows_the_measured_pace(study, tmp_path):
     slots = Runner(study(), {}, tmp_path, None).plan().slots
     first, second = (slot.trial for slot in slots if slot.method == "capsnet")
     estimate = Estimate([first, second])
-    for step, now in ((0, 0.0), (1, 50.0)):
+    for step, now in ((0, 0.0), (1, 50.0), (1, 51.0)):
         estimate.advance(first.id, step, now)
     assert estimate.seconds_left() is None
     estimate.advance(first.id, 5, 58.0)

@@ -22,7 +22,10 @@ class Estimate:
 
     def advance(self, trial_id: str, step: int, now: float) -> None:
         # Pace counts from the first step's end, which leaves out loading and compiling.
-        if (before := self._marks.get(trial_id)) and before.step:
+        before = self._marks.get(trial_id, _Mark(0, now))
+        if step == before.step:
+            return
+        if before.step:
             trial = self._open[trial_id]
             for kind in (trial.model.name, ""):
                 seconds, work = self._paces.get(kind, (0, 0))
@@ -31,9 +34,9 @@ class Estimate:
         self._marks[trial_id] = _Mark(step, now)
 
     def settle(self, trial_id: str, finished: bool, now: float) -> None:
-        # The time after the last step, for testing and storing, counts towards the pace too.
+        # Testing and storing count towards the pace, as one more step.
         if finished and trial_id in self._open:
-            self.advance(trial_id, self._open[trial_id].steps, now)
+            self.advance(trial_id, self._open[trial_id].steps + 1, now)
         self._open.pop(trial_id, None)
 
     def _work_left(self, trial: Trial) -> float:

@@ -107,7 +107,7 @@ def report(
         text = render_report(Results.open(folder))
         if to is None:
             _show(text)
-        elif to.suffix in (".parquet", ".json", ".yaml"):
+        elif to.suffix not in ("", ".txt"):
             raise InputError(f"{to}: a terminal report is plain text; name a .txt file")
         else:
             to.parent.mkdir(parents=True, exist_ok=True)

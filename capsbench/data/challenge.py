@@ -39,6 +39,13 @@ def spacing_of(
     return described
 
 
+def class_names(description: Path, named: dict[int, str]) -> dict[int, str]:
+    """Contours fix the classes' order, so a description may only rename them."""
+    if named and (named.keys() != CLASSES.keys() or "lumen" in named[WALL].lower()):
+        raise InputError(f"{description}: with contours, class 1 is the lumen and 2 the wall")
+    return named or CLASSES
+
+
 def read_challenge(folder: Path, data_set: str) -> list[Entry]:
     """The labelled frames of both parts, with the first observer's contours."""
     entries = []

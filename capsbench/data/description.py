@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsbench.data.frames import Spacing
-from capsbench.errors import require
+from capsbench.errors import InputError, require
 from capsbench.yamlfile import read_yaml, validate
 
 FILE_NAME = "dataset.yaml"
@@ -21,6 +21,8 @@ class Description:
         sizes = self.spacing or ()
         require(all(0 < size < 1000 for size in sizes), "spacing_mm", "must be above 0 (in mm)")
         if self.classes is not None:
+            labelled = "background" not in (name.lower() for name in self.foreground.values())
+            require(labelled, "classes", "must have the background at 0; renumber the masks")
             names = list(self.foreground.values())
             require(0 < len(names) <= MOST_CLASSES, "classes", "must name 1 to 255 values above 0")
             require(all(0 <= v < 65536 for v in self.classes), "classes", "must be from 0 to 65535")
@@ -39,4 +41,6 @@ class Description:
 
 def read_description(folder: Path) -> Description:
     path = folder / FILE_NAME
+    if not path.exists() and path.with_suffix(".yml").exists():
+        raise InputError(f"{path.with_suffix('.yml')}: rename it to {FILE_NAME}")
     return validate(Description, read_yaml(path)) if path.exists() else Description()

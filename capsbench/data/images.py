@@ -52,6 +52,8 @@ def read_mask(path: Path) -> np.ndarray:
         colours = values[..., : 3 if values.shape[2] > 2 else 1]
         if (colours != colours[..., :1]).any():
             raise InputError(f"{path}: a mask in colours; save class numbers as grey or a palette")
+        if np.ptp(values[..., -1]) and not np.ptp(colours):
+            raise InputError(f"{path}: drawn in its transparency only; save class numbers as grey")
         values = colours[..., 0]
     if values.dtype.kind != "u" and not np.isin(values, np.arange(65536)).all():
         raise InputError(f"{path}: mask values must be whole numbers from 0 to 65535")

@@ -32,7 +32,7 @@ def load_dataset(name: str, path: Path) -> Dataset:
         spacings = [
             challenge.spacing_of(path, data_set, s.shape, description.spacing) for s in surveys
         ]
-        classes = classes or challenge.CLASSES
+        classes = challenge.class_names(path / FILE_NAME, classes)
     else:
         layout = "the challenge's Training_Set/Data_set_B"
         raise InputError(f"{path}: holds neither {manifest.FILE_NAME} nor {layout}")

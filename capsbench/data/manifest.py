@@ -51,6 +51,10 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str], list[str]]]:
                 if set(REQUIRED) <= set(names):
                     if any(names.count(name) > 1 for name in (*REQUIRED, SPACING)):
                         raise InputError(f"{path}:{reader.line_num}: a column is repeated")
+                    if SPACING not in names and any("spacing" in name for name in names):
+                        raise InputError(
+                            f"{path}:{reader.line_num}: name the spacing's column {SPACING}"
+                        )
                     header = names
                 elif header and any(cells):
                     yield reader.line_num, header, cells
@@ -60,7 +64,8 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str], list[str]]]:
             raise InputError(f"{path}:{reader.line_num}: {error}; is a quote unclosed?") from None
         if header:
             return
-    raise InputError(f"{path}: no header row with the columns {', '.join(REQUIRED)}")
+    wanted, found = ", ".join(REQUIRED), text.strip().partition("\n")[0][:60]
+    raise InputError(f"{path}: needs a header row with the columns {wanted}, but begins {found!r}")
 
 
 def _entry(header: list[str], cells: list[str], folder: Path) -> Entry:
@@ -72,6 +77,8 @@ def _entry(header: list[str], cells: list[str], folder: Path) -> Entry:
     if not all(row[name].isprintable() for name in REQUIRED):
         raise ValueError("a cell holds a line break or an invisible character")
     image, mask = (folder / row[name].replace("\\", "/") for name in ("image", "mask"))
+    if image == mask:
+        raise ValueError("the image and the mask are the same file")
     spacing = _spacing(row[SPACING]) if row.get(SPACING) else None
     return Entry(image, (mask,), row["patient"], (spacing, spacing) if spacing else None)
 

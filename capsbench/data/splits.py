@@ -41,6 +41,8 @@ class Selection:
 
 
 def _list_as_patients(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError(f"must say what it counts, such as {{patients: {value}}}")
     return {"patients": value} if isinstance(value, list) else value
 
 
@@ -106,12 +108,12 @@ def split_dataset(dataset: Dataset, split: Split) -> list[Fold]:
     return folds
 
 
-def without_patients_of(source: Dataset, target: Dataset, test: Sequence[Frame]) -> Dataset:
-    """The source less everyone in the target's test set, known by their id or by their pixels."""
+def without_patients_of(source: Dataset, target: Dataset, held_out: Sequence[Frame]) -> Dataset:
+    """The source less the patients of `held_out`, known by their id or by their pixels."""
     sets = {source.challenge_set, target.challenge_set}
     other_people = None not in sets and len(sets) == 2
-    patients = set() if other_people else {frame.patient.lower() for frame in test}
-    pictures = {frame.picture for frame in test} - {None}
+    patients = set() if other_people else {frame.patient.lower() for frame in held_out}
+    pictures = {frame.picture for frame in held_out} - {None}
     patients |= {frame.patient.lower() for frame in source.frames if frame.picture in pictures}
     kept = tuple(frame for frame in source.frames if frame.patient.lower() not in patients)
     return source if len(kept) == len(source.frames) else replace(source, frames=kept)

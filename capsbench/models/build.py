@@ -21,6 +21,7 @@ def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
 
     `settings` names the `model` and its settings, as a method in a study file does. A U-Net's
     `match` holds the settings of the model to match. `classes` counts the background.
+    Wrong settings raise `ValueError`.
     """
     require(classes >= 2, "classes", "must be at least 2, as it counts the background")
     model = _model(settings, classes) if isinstance(settings, Mapping) else settings
@@ -31,6 +32,7 @@ def _model(settings: Mapping[str, Any], classes: int) -> Model:
     values: dict[str, Any] = {
         key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()
     }
+    values = {key: value for key, value in values.items() if key not in ("loss", "lr")}
     name = str(values.pop("model", ""))
     require(name in MODELS, "model", f"'{name}' is unknown; {suggest(name, MODELS)}")
     if MODELS[name] is UNetRes and list(values) == ["match"]:

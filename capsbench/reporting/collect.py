@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from capsbench.data.splits import Fold
 from capsbench.reporting.convergence import judge
 from capsbench.scoring import trial_scores
 from capsbench.store import schemas
@@ -23,7 +24,11 @@ _LABELS = ("origin", "profile")
 def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, str]) -> Results:
     # Built from every slot, so that the columns keep their types when none is reported yet.
     reported = set(plan.reported)
-    slots = pl.DataFrame([_slot_row(slot, plan) for slot in plan.slots], infer_schema_length=None)
+    splits = {fold: n for n, fold in enumerate(dict.fromkeys(s.trial.fold for s in plan.slots))}
+    slots = pl.DataFrame(
+        [_slot_row(slot, plan) | {"split": splits[slot.trial.fold]} for slot in plan.slots],
+        infer_schema_length=None,
+    )
     slots = slots.filter([slot in reported for slot in plan.slots])
     classes = pl.DataFrame(
         [
@@ -37,7 +42,7 @@ def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, 
     by_class = _join(slots, classes.sort("class_number"), "test_set")
     # A trial that fills several cells under one method has its frames and history listed once.
     once = by_class.unique([*_IDENTITY, "class"], keep="first", maintain_order=True)
-    once = once.select(*_IDENTITY, *_LABELS, "class", "class_number", "unit", "test")
+    once = once.select(*_IDENTITY, *_LABELS, "class", "class_number", "unit", "split")
 
     done = {s.trial.id: s.trial for s in plan.reported if s.trial.id in plan.finished}.values()
     scores = _stack({t.id: trial_scores(store[t.id], t.fold.test) for t in done}, schemas.SCORES)
@@ -48,7 +53,7 @@ def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, 
     )
 
     key = ("trial", "class_number")
-    frames = _join(_join(once, scores, *key), _test_frames(plan), "test", "frame_number")
+    frames = _join(_join(once, scores, *key), _test_frames(splits), "split", "frame_number")
     means = scores.group_by(key).agg(
         pl.col(schemas.METRICS).mean(),
         missed=pl.col("missed").sum().cast(pl.Int64),
@@ -65,7 +70,7 @@ def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, 
             *_IDENTITY, "frame", "patient", "class", *schemas.METRICS, "unit", "missed", *_LABELS
         ),
         folds=_join(folds, grid, "cell").select(
-            *first, pl.exclude(*first, *_LABELS, "class_number", "test"), *_LABELS
+            *first, pl.exclude(*first, *_LABELS, "class_number", "split"), *_LABELS
         ),
         history=_join(once, history, *key).select(
             *_IDENTITY[:4], "epoch", "step", "loss", "class", "validation_dice", *_LABELS
@@ -98,20 +103,18 @@ def _slot_row(slot: Slot, plan: Plan) -> dict[str, Any]:
         "params": trial.params,
         "steps": trial.steps,
         **{f"{part}_frames": len(frames) for part, frames in trial.fold.parts.items()},
-        "test": id(trial.fold.test),
         "origin": trial.origin,
         "profile": plan.study.profile,
     }
 
 
-def _test_frames(plan: Plan) -> pl.DataFrame:
-    tests = {id(slot.trial.fold.test): slot.trial.fold.test for slot in plan.slots}
+def _test_frames(splits: dict[Fold, int]) -> pl.DataFrame:
     rows = [
         (key, number, frame.name, frame.patient)
-        for key, test in tests.items()
-        for number, frame in enumerate(test)
+        for fold, key in splits.items()
+        for number, frame in enumerate(fold.test)
     ]
-    return pl.DataFrame(rows, ["test", "frame_number", "frame", "patient"], orient="row")
+    return pl.DataFrame(rows, ["split", "frame_number", "frame", "patient"], orient="row")
 
 
 def _grid_table(plan: Plan) -> pl.DataFrame:

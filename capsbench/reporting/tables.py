@@ -70,7 +70,7 @@ class Tables:
 
         def change(key: Key) -> str | None:
             gain, withheld = self._gains.get(key, (None, None))
-            return withheld if gain is None else f"{gain:+.1%}"
+            return withheld if gain is None else f"{gain:+z.1%}"
 
         headings = {metric: text.format(unit=unit) for metric, text in HEADINGS.items()}
         return list(self._rows(number, headings, value, change, "gain"))
@@ -112,7 +112,8 @@ class Tables:
             slips = (slip["text"] for slip in paper()["slips"] if set(slip["tables"]) & set(tables))
             yield (
                 f"Published: table{'s' * (len(tables) > 1)} {', '.join(map(str, tables))} of "
-                f"{paper()['citation']}, on the challenge's data. A difference is shown only for "
+                f"{paper()['citation']}, on the challenge's data after 200 epochs at 256 x 256. "
+                "A difference is shown only for "
                 f"a full run on real data. {' '.join(slips)}"
             ).strip()
 

@@ -73,7 +73,9 @@ def cell_lines(study: Resolved, cell: Resolved) -> list[str]:
             f"Source: {_frames(study, sources, 'train', 'validation')}; {_budget(sources)}."
         )
     if withheld := cell["withheld_patients"]:
-        lines.append(f"Kept out of the source: {counted(withheld, 'patient')} of this test set.")
+        lines.append(f"Kept out of the source: up to {counted(withheld, 'patient')} a fold.")
+    if cell["published"] and not any(cell["published"].values()):
+        lines.append("The named tables have no published value for these networks and frames.")
     return lines
 
 

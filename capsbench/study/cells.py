@@ -1,11 +1,13 @@
 """Build a study's cells: for each grid combination and transfer mode, its groups or stages."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from capsbench.data.splits import Split
 from capsbench.errors import suggest
+from capsbench.study.conflicts import of_method, refuse_overlap, refuse_overridden
 from capsbench.study.methods import (
     apply_change,
     changed_paths,
@@ -14,6 +16,7 @@ from capsbench.study.methods import (
     read_changes,
     read_setup,
     require_printable,
+    tuned_paths,
     values_of,
 )
 from capsbench.study.overrides import Keys, subsection
@@ -28,9 +31,15 @@ _MODE_WORDS = {
 }
 
 
-def read_chains(document: Section, grid_paths: list[Keys]) -> Iterator[list[Cell]]:
+def read_chains(document: Section, axes: list[list[Keys]]) -> Iterator[list[Cell]]:
     """The cells of one grid combination."""
+    grid_paths = [path for paths in axes for path in paths]
     plain = _plain_cell(document, grid_paths)
+    for index, paths in enumerate(axes):
+        refuse_overlap(
+            document, ("grid",), paths, "a later axis", itertools.chain(*axes[index + 1 :])
+        )
+    refuse_overridden(document, ("grid",), grid_paths, tuned_paths(document))
     groups, stages = (_listed(document, kind) for kind in ("groups", "stages"))
     if groups and stages:
         raise document.error(["stages"], "and groups cannot share a study; keep one")
@@ -38,10 +47,20 @@ def read_chains(document: Section, grid_paths: list[Keys]) -> Iterator[list[Cell
         _require_all_methods_used(plain, groups or stages, "groups" if groups else "stages")
     for cell in _modes(plain):
         if stages:
-            yield [variant_cell(cell, "stages", name, document) for name in stages]
+            yield _stage_chain(cell, stages)
         else:
             cells = [variant_cell(cell, "groups", name, document) for name in groups] or [cell]
             yield from ([each] for each in cells)
+
+
+def _stage_chain(plain: Cell, stages: list[str]) -> list[Cell]:
+    """Any variant may win, so each later stage is tried on it before anything trains."""
+    chain: list[Cell] = []
+    for name in stages:
+        for earlier in {m.name: m for cell in chain for m in cell.methods}.values():
+            variant_cell(plain, "stages", name, earlier.document)
+        chain.append(variant_cell(plain, "stages", name, plain.document))
+    return chain
 
 
 def _plain_cell(document: Section, grid_paths: list[Keys]) -> Cell:
@@ -135,9 +154,14 @@ def variant_cell(plain: Cell, kind: str, name: str, start: Section) -> Cell:
     section = subsection(document[kind], name, kind)
     refuse_unknown_keys(section, ["method", "base", "vary", "published"], within)
     method = _varied_method(document, kind, name)
-    base = apply_change(start, method, subsection(section, "base", *within))
+    base_change = subsection(section, "base", *within)
+    base = apply_change(start, method, base_change)
     changes = read_changes(section, "vary", *within)
     paths = changed_paths(changes)
+    refuse_overridden(document, (*within, "vary"), of_method(method, paths), tuned_paths(document))
+    fixed = of_method(method, changed_paths([base_change]))
+    in_grid = [path for path in fixed if ".".join(path) in plain.grid]
+    refuse_overlap(document, ("grid",), in_grid, f"the base of '{name}'", fixed)
     root, base_setup = read_setup(document, method), read_setup(base, method)
 
     def name_of(setup: Setup) -> str:

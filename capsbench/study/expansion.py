@@ -39,26 +39,34 @@ class Expander:
             return self._split(dataset, split)
         except SettingError as error:
             dropped = len(self._datasets[dataset.name].by_patient) - len(dataset.by_patient)
-            note = f" ({dropped} of its patients are in the target's test set)" * bool(dropped)
+            note = f" ({dropped} of its patients validate or test the target)" * bool(dropped)
             raise cell.document.error([*within, "split", error.key], error.cause + note) from None
+
+    def _source(self, cell: Cell, target: Dataset, fold: Fold) -> tuple[Dataset, Fold]:
+        """The source's fold of the same number, without anyone who validates or tests this one."""
+        if cell.source is None:
+            return target, fold
+        source = self._without(
+            self._datasets[cell.source.data], target, fold.validation + fold.test
+        )
+        if source.classes != target.classes:
+            cause = f"has the classes {[*source.classes]}, but the target {[*target.classes]}"
+            raise cell.document.error(["transfer", "from", "data"], cause)
+        folds = self._folds(cell, source, cell.source.split, "transfer", "from")
+        return source, next(each for each in folds if each.index == fold.index)
 
     def slots(self, cell: Cell, number: int) -> Iterator[Slot]:
         dataset = self._datasets[cell.header.data]
         folds = self._folds(cell, dataset, cell.split)
-        source, source_folds = dataset, folds
-        if cell.source:
-            source = self._without(self._datasets[cell.source.data], dataset, folds[0].test)
-            if source.classes != dataset.classes:
-                cause = f"has the classes {[*source.classes]}, but the target {[*dataset.classes]}"
-                raise cell.document.error(["transfer", "from", "data"], cause)
-            source_folds = self._folds(cell, source, cell.source.split, "transfer", "from")
-
+        sources = [self._source(cell, dataset, fold) for fold in folds]
         classes = len(dataset.classes) + 1
         for method in cell.methods:
             for name, setup in method.candidates.items():
                 setup = _sized(cell, method.name, setup, classes)
-                pairs = zip(folds, source_folds, strict=True)
-                for (fold, source_fold), seed in product(pairs, cell.header.seeds or [None]):
+                pairs = zip(folds, sources, strict=True)
+                for (fold, (source, source_fold)), seed in product(
+                    pairs, cell.header.seeds or [None]
+                ):
                     trial = _trial(setup, setup.train, seed, fold, dataset)
                     if cell.source:
                         start = _trial(setup, setup.source_train, seed, source_fold, source)

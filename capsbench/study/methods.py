@@ -7,6 +7,7 @@ from typing import Any
 
 from capsbench.errors import suggest
 from capsbench.models.settings import MODELS, Model, UNetRes
+from capsbench.study.conflicts import of_method, refuse_overridden
 from capsbench.study.overrides import MOST_TRIALS, Keys, leaves, merge, nested, subsection
 from capsbench.study.spec import Recipe, Setup
 from capsbench.study.words import settings_words, value_at
@@ -57,7 +58,7 @@ def read_setup(document: Section, name: str) -> Setup:
     own = train()
     stages = [train("transfer", key) if transfer else None for key in ("from", "fine_tune")]
     loss, lr = recipe.loss or model.default_loss, recipe.lr or model.default_lr
-    return Setup(model, loss, lr, own, match, *stages)
+    return Setup(model, loss, lr, own, match, recipe.match, *stages)
 
 
 def _recipe_and_model(document: Section, name: str) -> tuple[Recipe, Model]:
@@ -117,12 +118,23 @@ def values_of(setup: Setup, paths: Iterable[Keys]) -> dict[str, Any]:
     return {".".join(path): value_at(setup, path) for path in paths}
 
 
+def tuned_paths(document: Section) -> list[Keys]:
+    tune = subsection(document, "tune")
+    tuned = (name for name in tune if tune[name] is not None)
+    return [p for n in tuned for p in of_method(n, changed_paths(read_changes(tune, n, "tune")))]
+
+
 def read_candidates(document: Section, name: str) -> dict[str, Setup]:
     tune = subsection(document, "tune")
     if tune.get(name) is None:
         return {"": read_setup(document, name)}
     changes = read_changes(tune, name, "tune")
     paths = changed_paths(changes)
+    if ("train", "seed") in paths:
+        raise tune.error(
+            [name], "would pick the luckiest seed; repeat with seeds instead", ["tune"]
+        )
+    refuse_overridden(document, ("tune", name), of_method(name, paths))
     setups = [read_setup(apply_change(document, name, change), name) for change in changes]
     candidates = {settings_words(values_of(setup, paths)): setup for setup in setups}
     if len(candidates) < len(setups):

@@ -24,6 +24,8 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
             if override.get("layout") == "original":
                 return {"shape"}
             rivals = {"match", "widths"}
+        case ("groups" | "stages", _):
+            rivals = {"vary"}
         case (*_, "train"):
             rivals = {"epochs", "steps"}
         case (*_, "split", "test"):
@@ -50,8 +52,8 @@ def subsection(parent: Section, key: str, *within: str) -> Section:
     return value
 
 
-def expand_grid(study: Section) -> Iterator[tuple[Section, list[Keys]]]:
-    """The study under each combination of the grid, with the paths that the combination set."""
+def expand_grid(study: Section) -> Iterator[tuple[Section, list[list[Keys]]]]:
+    """The study under each combination of the grid, with the paths that each axis sets."""
     grid = subsection(study, "grid")
     axes = [_axis(study, grid, key) for key in grid]
     if (cells := math.prod(map(len, axes))) > MOST_TRIALS:
@@ -60,7 +62,7 @@ def expand_grid(study: Section) -> Iterator[tuple[Section, list[Keys]]]:
         cell = study
         for override, _ in overrides:
             cell = merge(cell, override)
-        yield cell, [path for _, paths in overrides for path in paths]
+        yield cell, [paths for _, paths in overrides]
 
 
 def _axis(study: Section, grid: Section, key: str) -> list[tuple[Section, list[Keys]]]:

@@ -33,7 +33,10 @@ def published_values(tables: Collection[int], slot: Slot) -> list[dict[str, Any]
     images = len(trial.fold.train) + len(trial.fold.validation)
     for number in tables:
         table = paper()["tables"][number]
-        if slot.dataset.name in SETS.keys() - {table["data"]}:
+        if (slot.dataset.challenge_set or SETS.get(slot.dataset.name)) not in (
+            None,
+            SETS[table["data"]],
+        ):
             continue
         for row in table["rows"]:
             model = row_model(table, row)

@@ -1,5 +1,7 @@
 """Read a study file: choose the profile, expand the grid, and check every cell."""
 
+import itertools
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
@@ -7,7 +9,8 @@ from typing import get_args
 from capsbench.data.simulator.sets import SETS
 from capsbench.errors import InputError, suggest
 from capsbench.study.cells import read_chains
-from capsbench.study.overrides import MOST_TRIALS, SECTIONS, expand_grid, merge, subsection
+from capsbench.study.conflicts import refuse_overlap
+from capsbench.study.overrides import MOST_TRIALS, SECTIONS, expand_grid, leaves, merge, subsection
 from capsbench.study.spec import Cell, Profile, Study
 from capsbench.yamlfile import Section, read_yaml, refuse_unknown_keys
 
@@ -27,10 +30,11 @@ def read_study(path: Path, bound: Mapping[str, Path], profile: Profile | None = 
         document.put("name", path.stem, str(path))
     changes = subsection(document, "preview")
     refuse_unknown_keys(changes, _PREVIEW_KEYS, ["preview"])
-    for key in ("groups", "stages"):
-        known = subsection(document, key)
-        refuse_unknown_keys(subsection(changes, key, "preview"), known, ["preview", key])
+    _check_entries(document, changes)
     full = _chains(document)
+    if "grid" not in changes:
+        axes = next(expand_grid(document))[1]
+        refuse_overlap(document, ("preview",), leaves(changes), "the grid", itertools.chain(*axes))
     unless_replaced = document.without("grid") if "grid" in changes else document
     preview = _chains(merge(unless_replaced, changes)) if changes else full
 
@@ -48,6 +52,17 @@ def read_study(path: Path, bound: Mapping[str, Path], profile: Profile | None = 
     kept, whole = _variants(chains), _variants(full)
     note = f"This preview keeps {kept} of the study's {whole} variants." if kept < whole else None
     return Study(chains[0][0].header.name, profile, chains, data, note)
+
+
+def _check_entries(document: Section, preview: Section) -> None:
+    """Only a preview may leave an entry empty, which removes it, and only one that exists."""
+    for key in ("methods", "groups", "stages", "tune"):
+        entries, changes = subsection(document, key), subsection(preview, key, "preview")
+        for name in (name for name, entry in entries.items() if entry is None):
+            raise document.error([key, name], "is empty; give its settings, or remove it")
+        removed = [name for name, entry in changes.items() if entry is None]
+        named = changes if key in ("groups", "stages") else changes.only(removed)
+        refuse_unknown_keys(named, entries, ["preview", key])
 
 
 def _chains(study: Section) -> Chains:
@@ -81,7 +96,7 @@ def _data_names(chains: Chains) -> Iterator[tuple[str, Section]]:
 def _locate(study: Path, name: str, section: Section) -> Path | None:
     if name in SETS:
         return None
-    path = study.parent / Path(name.replace("\\", "/")).expanduser()
+    path = study.parent / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
     if not path.exists():
         mend = f"mend the path, bind the name with --data NAME=PATH, or use {' or '.join(SETS)}"
         raise section.error(["data"], f"is not found at {path}; {mend}")

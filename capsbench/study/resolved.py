@@ -84,7 +84,8 @@ def _cell(cell: Cell) -> dict[str, Any]:
 def _note_slot(plan: Plan, slot: Slot, cell: dict[str, Any]) -> None:
     if slot.is_source:
         whole = plan.datasets[slot.dataset.name]
-        cell["withheld_patients"] = len(whole.by_patient) - len(slot.dataset.by_patient)
+        withheld = len(whole.by_patient) - len(slot.dataset.by_patient)
+        cell["withheld_patients"] = max(withheld, cell["withheld_patients"])
     elif (tables := plan.cells[slot.cell].published) and slot.method not in cell["published"]:
         cell["published"][slot.method] = published_values(tables, slot)
 

@@ -26,6 +26,8 @@ class Published:
     def __post_init__(self) -> None:
         known = all(1 <= table <= 12 for table in self.tables)
         require(known, "published", "must list tables of the paper, from 1 to 12")
+        one_set = len({table > 10 for table in self.tables}) < 2
+        require(one_set, "published", "mixes tables of 20 MHz (1 to 10) and 40 MHz (11 and 12)")
 
     @property
     def tables(self) -> tuple[int, ...]:
@@ -96,6 +98,7 @@ class Setup:
     train: Train
     match: Model | None
     """The model whose size this one takes, once the data's classes are known."""
+    match_name: str | None
     source_train: Train | None
     fine_train: Train | None
 

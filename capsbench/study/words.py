@@ -9,6 +9,8 @@ from capsbench.study.spec import Setup
 
 
 def value_words(value: Any) -> str:
+    if value is None:
+        return "not set"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
@@ -21,14 +23,20 @@ def settings_words(settings: Mapping[str, Any]) -> str:
     )
 
 
+def _method_settings(setup: Setup) -> dict[str, Any]:
+    """A method's keys, less those that its match or its layout decides."""
+    own = {} if setup.match else dict(vars(setup.model))
+    if own.get("layout") == "original":
+        del own["shape"]
+    recipe = {"loss": setup.loss, "lr": setup.lr, "match": setup.match_name}
+    return {"model": setup.model.name, **recipe, **own}
+
+
 def value_at(value: Any, path: tuple[str, ...]) -> Any:
     """The typed setting that a path of a study file's keys leads to."""
     for key in path:
-        if isinstance(value, Setup) and key in ("model", "match"):
-            model = getattr(value, key)
-            return model and (model.name if key == "model" else asdict(model))
-        if isinstance(value, Setup) and not hasattr(value, key):
-            value = value.model
+        if isinstance(value, Setup):
+            value = {**_method_settings(value), "train": value.train}
         value = value.get(key) if isinstance(value, dict) else getattr(value, key, None)
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
@@ -38,8 +46,7 @@ def difference_words(setup: Setup, root: Setup) -> str:
 
     def flat(of: Setup) -> dict[str, Any]:
         train = {**vars(of.train), **vars(of.train.augment), "augment": None}
-        recipe = {key: value_at(of, (key,)) for key in ("model", "loss", "lr", "match")}
-        return recipe | (vars(of.model) if of.match is None else {}) | train
+        return _method_settings(of) | train
 
     before = flat(root)
     return settings_words({key: v for key, v in flat(setup).items() if v != before.get(key)})
