@@ -4,7 +4,7 @@ Each is fitted on the patients with the most frames, and scored on the others.
 """
 
 from collections.abc import Callable, Iterable
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy import ndimage
@@ -12,7 +12,7 @@ from scipy import ndimage
 from capsbench.data.simulator.pullback import LUMEN, WALL, simulate_patient
 from capsbench.data.simulator.sets import SETS
 
-SMOOTHING_MM = 0.2
+SMOOTHING_MM = (0.1, 0.2, 0.4)
 GREY_BANDS = list(combinations(range(0, 257, 16), 2))
 
 Segment = Callable[[np.ndarray], np.ndarray]
@@ -31,7 +31,7 @@ def report(name: str) -> None:
     images, masks = frames[..., ::2, ::2].swapaxes(0, 1)
     counts = np.array(list(patients.values()))
     fitting = np.repeat(counts == counts.max(), counts)
-    smooth = ndimage.gaussian_filter(images, SMOOTHING_MM / pixel_mm, axes=(1, 2))
+    smooth = [ndimage.gaussian_filter(images, mm / pixel_mm, axes=(1, 2)) for mm in SMOOTHING_MM]
     centre = images.shape[-1] // 2
     radius = np.hypot(*np.indices(images.shape[1:]) - centre)
 
@@ -45,16 +45,16 @@ def report(name: str) -> None:
 
         return lambda stack: np.array([region(grey) for grey in stack])
 
-    def show(method: str, label: int, grey: np.ndarray, options: Iterable[Segment]) -> None:
-        seen, true = grey[fitting], masks[fitting] == label
-        best = max(options, key=lambda segment: dice(segment(seen), true))
+    def show(method: str, label: int, greys: list[np.ndarray], options: Iterable[Segment]) -> None:
+        true, choices = masks[fitting] == label, product(options, greys)
+        best, grey = max(choices, key=lambda pair: dice(pair[0](pair[1][fitting]), true))
         score = dice(best(grey[~fitting]), masks[~fitting] == label)
         print(f"simulated {name}, {'lumen' if label == LUMEN else 'wall'}, {method}: {score:.1%}")
 
     for label in (LUMEN, WALL):
         frequency = np.broadcast_to(255 * (masks[fitting] == label).mean(0), images.shape)
-        show("mean shape", label, frequency, (band(low, 256) for low in range(16, 256, 16)))
-        for method, grey in (("threshold", images), ("smoothed threshold", smooth)):
+        show("mean shape", label, [frequency], (band(low, 256) for low in range(16, 256, 16)))
+        for method, grey in (("threshold", [images]), ("smoothed threshold", smooth)):
             show(method, label, grey, (band(*limits) for limits in GREY_BANDS))
     show("region grown from the catheter", LUMEN, smooth, map(grown, range(20, 125, 5)))
 

@@ -1,6 +1,6 @@
 # How do the three capsule networks compare with a U-Net? They differ in size; the report says how.
 #
-#   capsbench run studies/architectures.yaml                     simulated preview: COST
+#   capsbench run studies/architectures.yaml                     simulated preview: 4 trials, about 4 min on 2 cores
 #   capsbench run studies/architectures.yaml --data ivus20=PATH  20 trials of 40,000 steps; wants GPUs
 name: architectures
 data: ivus20

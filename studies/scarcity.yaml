@@ -1,7 +1,7 @@
 # Does a capsule network gain over a U-Net of its size as training images grow scarce?
 # Tables 9 and 10 of Bargsten, Raschka and Schlaefer (2021).
 #
-#   capsbench run studies/scarcity.yaml                     simulated preview: 12 trials
+#   capsbench run studies/scarcity.yaml                     simulated preview: 12 trials, about 5 min on 2 cores
 #   capsbench run studies/scarcity.yaml --data ivus20=PATH  the paper's 90 trials; wants GPUs
 name: scarcity
 data: ivus20
@@ -17,7 +17,8 @@ grid:
   methods.capsnet.shape: [[3, 5, 7, 9], [3, 6, 12, 24], [3, 6, 12, 24, 48]]
 
 # The smallest networks on small images. At the paper's rate the U-Net is still untrained after
-# so few steps, which would pass for a capsule gain; hence its higher rate here.
+# so few steps, which would pass for a capsule gain; hence its higher rate here. Folds 1 and 3 are
+# those whose validation Dice levels off within so few steps.
 preview:
   split: {run_folds: [1, 3]}
   train: {size: 32, steps: 4000}

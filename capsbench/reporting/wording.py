@@ -63,7 +63,7 @@ def cell_lines(study: Resolved, cell: Resolved) -> list[str]:
         sizes.setdefault(cell["methods"][trial["method"]], set()).add(trial["params"])
     if len(sizes) > 1 and len(alike := set().union(*sizes.values())) == 1:
         sizes = {"each": alike}
-    parameters = ", ".join(f"{label} {span(counts)}" for label, counts in sizes.items())
+    parameters = "; ".join(f"{span(counts)} for {label}" for label, counts in sizes.items())
     lines = [
         f"Frames (patients): {_frames(study, trials, 'train', 'validation', 'test')}.",
         f"{repeats} of {_budget(trials)}. Parameters: {parameters}.",
