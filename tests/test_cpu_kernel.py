@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.kernels import reference
-from capsbench.kernels.cpu import layer, primary
+from capsbench.kernels.cpu import buffers, layer, primary
 from capsbench.kernels.spec import LayerSpec, Weights
 
 DEFAULT_SPECS = [LayerSpec(), LayerSpec(5, "down"), LayerSpec(2, "up"), LayerSpec(1, scores=True)]
@@ -120,6 +120,17 @@ def test_primary_layer_matches_the_reference(threads):
         module.primary_layer(images, *weights, LayerSpec()) for module in (primary, reference)
     ]
     assert_close(*([out, *torch.autograd.grad(out, weights, outer)] for out in outputs))
+
+
+def test_memory_is_recycled_only_once_nothing_shares_it():
+    first = buffers.allocate(600, 1000).fill_(1)
+    address, view = first.data_ptr(), first[5:].detach()
+    del first
+    assert buffers.allocate(600, 1000, zeroed=True).data_ptr() != address
+    assert view.all()
+    del view
+    again = buffers.allocate(1000, 600, zeroed=True)
+    assert again.data_ptr() == address and not again.any()
 
 
 def in_new_process(code, **environment):

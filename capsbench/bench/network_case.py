@@ -1,6 +1,8 @@
 """Time one network's training step and inference. Each case gets a process of its own."""
 
 import runpy
+import statistics
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -59,7 +61,8 @@ def _actions(case: Case, size: int) -> tuple[Callable[[], object], Callable[[], 
 
 
 @repeatable_float32()
-def time_case(case: Case, seconds: float) -> Timing:
+def time_case(case: Case, seconds: float) -> tuple[Timing, float | None]:
+    """The timing, and how many times faster the case's threads are than one."""
     torch.set_num_threads(case.threads)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
@@ -85,4 +88,16 @@ def time_case(case: Case, seconds: float) -> Timing:
 
     step_ms = milliseconds(train)
     memory_mb = peak_memory_mb(device) - before
-    return Timing(step_ms, milliseconds(infer), memory_mb)
+    return Timing(step_ms, milliseconds(infer), memory_mb), _speed_up(train, case.threads, seconds)
+
+
+def _speed_up(step: Callable[[], object], threads: int, seconds: float) -> float | None:
+    """Steps on one thread and on all take turns, since a shared machine's speed drifts."""
+    ratios, end = [], time.perf_counter() + 3 * seconds
+    while threads > 1 and time.perf_counter() < end:
+        times = []
+        for count in (1, threads):
+            torch.set_num_threads(count)
+            times.append(median_seconds(step, seconds / 100))
+        ratios.append(times[0] / times[1])
+    return statistics.median(ratios) if ratios else None

@@ -78,7 +78,7 @@ def _compare(fused: Case, yardsticks: list[Case], seconds: float) -> Iterator[Fi
     for case in cases + yardsticks:
         try:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                timing = process.submit(time_case, case, seconds).result()
+                timing, speed_up = process.submit(time_case, case, seconds).result()
         except Exception as error:
             yield Figure(group, case.name, "step", None, "ms", f"{type(error).__name__}: {error}")
             continue
@@ -88,8 +88,8 @@ def _compare(fused: Case, yardsticks: list[Case], seconds: float) -> Iterator[Fi
         )
         if case is fused:
             rows += _rates(fused, timing)
-        elif ours and case.threads > 1:
-            rows.append(("step against one thread", ours.step_ms / timing.step_ms, "x faster"))
+        elif speed_up:
+            rows.append(("step against one thread", speed_up, "x faster"))
         elif ours and case in yardsticks:
             ratios = zip(rows, ours, strict=True)
             rows += [(f"{name} over fused", v / our, "x") for (name, v, _), our in ratios if our]

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import torch
 
+from capsbench.kernels.cpu.buffers import release_idle
+
 
 def reset_peak_memory(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     else:
+        release_idle()
         # Only Linux can forget a peak; elsewhere it covers the life of the process.
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")

@@ -72,13 +72,16 @@ def _call_each(function: int, addresses: np.ndarray) -> None:
         _call_address(function, addresses[index])
 
 
-def call_in_parallel(kernel: Kernel, calls: list[np.ndarray]) -> None:
-    """Numba's OpenMP threads are torch's own. A separate pool would fight them as they spin."""
-    threads = torch.get_num_threads()
+def call_in_parallel(kernel: Kernel, calls: np.ndarray) -> None:
+    """Make one call for each row of arguments.
+
+    Numba's OpenMP threads are torch's own. A separate pool would fight them as they spin.
+    """
+    threads, calls = torch.get_num_threads(), np.ascontiguousarray(calls)
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     # Starting Numba's threads resets the count that it shares with torch.
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
     # Without OpenMP, Numba's stand-in pool serves one caller at a time.
-    with _pool_lock:
-        _call_each(kernel.address, np.array([arguments.ctypes.data for arguments in calls]))
+    with _pool_lock, numba.parallel_chunksize(1):
+        _call_each(kernel.address, calls.ctypes.data + calls.strides[0] * np.arange(len(calls)))

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,6 +10,8 @@ from torch import Tensor
 from capsbench.kernels.cpu.jit import Kernel, call, call_in_parallel
 from capsbench.kernels.cpu.tiles import Image, tile_rows
 
+# More bands than threads, so that a slower core takes fewer of them.
+BANDS_PER_THREAD = 4
 CPU = torch.device("cpu")
 
 _thread = threading.local()
@@ -25,11 +26,6 @@ def with_contiguous_pixels(tensor: Tensor) -> Tensor:
     return tensor if tensor.stride()[3:] == (tensor.shape[4], 1) else tensor.contiguous()
 
 
-def allocate(*shape: int, zeroed: bool = False) -> Tensor:
-    """A new tensor. NumPy asks for huge pages, which saves most of the cost of touching it."""
-    return torch.from_numpy((np.zeros if zeroed else np.empty)(shape, np.float32))
-
-
 def launch(
     kernel: Kernel,
     output: Tensor,
@@ -37,32 +33,34 @@ def launch(
     totals: Sequence[Tensor],
     overlap: int = 0,
 ) -> None:
-    """Call `kernel` with scratch memory, a range of rows, the `totals`, and then `arguments`.
+    """Call `kernel` with scratch memory, a range of rows, zeroed `totals`, then `arguments`.
 
     Rows of tiles up to `overlap` apart add to the same pixels, so they never run at the same
     time. Each band of rows has its own totals, summed in order: the result never depends on
     which thread is faster.
     """
     rows = len(output) * tile_rows(output.shape[1])
-    waves = 2 if overlap else 1
-    threads = max(1, min(torch.get_num_threads(), rows // (waves * max(overlap, 1))))
+    waves, threads = 2 if overlap else 1, torch.get_num_threads()
+    most = rows // (waves * max(overlap, 1))
+    count = min(most, threads * max(1, min(BANDS_PER_THREAD, most // (2 * threads))))
     size = call(kernel, np.array([0, 0, 0, *(0 for _ in totals), *arguments]))
-    scratch = _scratch(threads * size)
-    sums = [totals] + [[torch.zeros_like(t) for t in totals] for _ in range(threads - 1)]
-
-    def listed(thread: int, first_row: int, stop_row: int) -> np.ndarray:
-        addresses = (tensor.data_ptr() for tensor in sums[thread])
-        return np.array([scratch + thread * size, first_row, stop_row, *addresses, *arguments])
-
-    if threads == 1:
-        call(kernel, listed(0, 0, rows))
+    if threads == 1 or count <= 1:
+        call(
+            kernel, np.array([_scratch(size), 0, rows, *(t.data_ptr() for t in totals), *arguments])
+        )
         return
-    bands = list(pairwise(rows * band // (waves * threads) for band in range(waves * threads + 1)))
+
+    scratch, sums = _scratch(count * size), [t.new_zeros(count, t.numel()) for t in totals]
+    slots, edges = np.arange(count), rows * np.arange(waves * count + 1) // (waves * count)
+    addresses = [own.data_ptr() + slots * own.stride(0) * 4 for own in sums]
+    shared = np.tile(arguments, (count, 1))
     for wave in range(waves):
-        call_in_parallel(kernel, [listed(i, *band) for i, band in enumerate(bands[wave::waves])])
-    for own in sums[1:]:
-        for total, part in zip(totals, own, strict=True):
-            total += part
+        bands = edges[wave:-1:waves], edges[wave + 1 :: waves]
+        call_in_parallel(
+            kernel, np.column_stack([scratch + slots * size, *bands, *addresses, shared])
+        )
+    for total, own in zip(totals, sums, strict=True):
+        torch.sum(own, 0, out=total.view(-1))
 
 
 def _scratch(size: int) -> int:

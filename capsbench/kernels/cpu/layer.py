@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from capsbench.kernels.cpu.buffers import allocate
 from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.launch import (
     CPU,
-    allocate,
     describe,
     launch,
     with_contiguous_pixels,

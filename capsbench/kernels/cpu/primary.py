@@ -11,10 +11,10 @@ from torch.autograd.function import once_differentiable
 from capsbench.kernels import reference
 from capsbench.kernels.cpu.activations import Squash
 from capsbench.kernels.cpu.blocks import add_lane_sums, dot, load_across, store_across
+from capsbench.kernels.cpu.buffers import allocate
 from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.launch import (
     CPU,
-    allocate,
     describe,
     launch,
     with_contiguous_pixels,
