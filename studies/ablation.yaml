@@ -1,7 +1,9 @@
 # Which parts of the capsule network matter? Tables 1 to 8 of Bargsten, Raschka and Schlaefer (2021).
 #
-#   capsbench run studies/ablation.yaml                     simulated preview: 10 trials, about 7 min on 2 cores
-#   capsbench run studies/ablation.yaml --data ivus20=PATH  135 trials of 40,000 steps; wants GPUs
+#   capsbench run studies/ablation.yaml
+#       simulated preview: 10 trials, about 7 min on 2 cores
+#   capsbench run studies/ablation.yaml --data ivus20=PATH
+#       135 trials of 40,000 steps; wants GPUs
 name: ablation
 data: ivus20
 split: {folds: 5, test: {patients: 5}, images: 250, patients: 5}

@@ -1,7 +1,9 @@
 # How do the three capsule networks compare with a U-Net? They differ in size; the report says how.
 #
-#   capsbench run studies/architectures.yaml                     simulated preview: 4 trials, about 4 min on 2 cores
-#   capsbench run studies/architectures.yaml --data ivus20=PATH  20 trials of 40,000 steps; wants GPUs
+#   capsbench run studies/architectures.yaml
+#       simulated preview: 4 trials, about 4 min on 2 cores
+#   capsbench run studies/architectures.yaml --data ivus20=PATH
+#       20 trials of 40,000 steps; wants GPUs
 name: architectures
 data: ivus20
 split: {folds: 5, test: {patients: 5}, images: 250, patients: 5}

@@ -1,7 +1,9 @@
 # Where does the paper's staged search lead when each winner is chosen on validation data only?
 #
-#   capsbench run studies/greedy.yaml                     simulated preview: 6 trials, about 5 min on 2 cores
-#   capsbench run studies/greedy.yaml --data ivus20=PATH  about 140 trials of 40,000 steps; wants GPUs
+#   capsbench run studies/greedy.yaml
+#       simulated preview: 6 trials, about 5 min on 2 cores
+#   capsbench run studies/greedy.yaml --data ivus20=PATH
+#       about 140 trials of 40,000 steps; wants GPUs
 name: greedy
 data: ivus20
 split: {folds: 5, test: {patients: 5}, images: 250, patients: 5}

@@ -1,9 +1,10 @@
 # Does the capsule network's gain survive when both methods get the same tuning? Each fold takes
 # the best of three learning rates on its validation data.
 #
-#   capsbench run studies/scarcity-tuned.yaml                     simulated preview: 12 trials, about 5 min on 2 cores
-#   capsbench run studies/scarcity-tuned.yaml --data ivus20=PATH  270 trials, 90 of them shared
-#                                                                 with scarcity.yaml; wants GPUs
+#   capsbench run studies/scarcity-tuned.yaml
+#       simulated preview: 12 trials, about 5 min on 2 cores
+#   capsbench run studies/scarcity-tuned.yaml --data ivus20=PATH
+#       270 trials, 90 of them shared with scarcity.yaml; wants GPUs
 name: scarcity-tuned
 data: ivus20
 split: {folds: 5, test: {patients: 5}, seed: 0}

@@ -1,8 +1,10 @@
 # Does a capsule network gain over a U-Net of its size as training images grow scarce?
 # Tables 9 and 10 of Bargsten, Raschka and Schlaefer (2021).
 #
-#   capsbench run studies/scarcity.yaml                     simulated preview: 12 trials, about 5 min on 2 cores
-#   capsbench run studies/scarcity.yaml --data ivus20=PATH  the paper's 90 trials; wants GPUs
+#   capsbench run studies/scarcity.yaml
+#       simulated preview: 12 trials, about 5 min on 2 cores
+#   capsbench run studies/scarcity.yaml --data ivus20=PATH
+#       the paper's 90 trials; wants GPUs
 name: scarcity
 data: ivus20
 split: {folds: 5, test: {patients: 5}, seed: 0}

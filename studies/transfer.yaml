@@ -1,7 +1,8 @@
 # Does what works at 20 MHz work at 40 MHz? Retraining is Tables 11 and 12 of Bargsten, Raschka and
 # Schlaefer (2021); zero-shot and fine-tuned transfer are ours. All three share one test set.
 #
-#   capsbench run studies/transfer.yaml   simulated preview: 16 trials, about 4 min on 2 cores
+#   capsbench run studies/transfer.yaml
+#       simulated preview: 16 trials, about 4 min on 2 cores
 #   capsbench run studies/transfer.yaml --data ivus20=PATH --data ivus40=PATH
 #       120 trials, 30 of them shared with scarcity.yaml and 30 without training; wants GPUs
 name: transfer

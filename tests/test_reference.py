@@ -10,7 +10,7 @@ from capsbench.kernels.spec import LayerSpec, Weights
 
 def squash(matrix):
     norm = np.linalg.norm(matrix)
-    return matrix * norm / (1 + norm**2)
+    return matrix * norm**2 / (1 + norm**2) / np.sqrt(norm**2 + 1e-9)
 
 
 def filtered(image, window, spec, y, x):
@@ -46,7 +46,7 @@ def parents_at(children, weights, spec, y, x, height, width):
         parents = []
         for j in range(3):
             pose, look = (np.tensordot(couplings[:, j], votes[:, j], 1) for votes in (poses, looks))
-            parents.append(np.append(pose / abs(pose).max(), squash(look)))
+            parents.append(np.append(pose / (abs(pose).max() + 1e-9), squash(look)))
             for i in range(2):
                 vote = np.append(poses[i, j], looks[i, j])
                 if spec.routing == "dual":
@@ -78,5 +78,5 @@ def test_layer_follows_the_equations(spec):
     assert got.shape == (*size, 3, 41)
     for y, x in np.ndindex(size):
         np.testing.assert_allclose(
-            got[y, x], parents_at(children, weights, spec, y, x, *size), atol=1e-5
+            got[y, x], parents_at(children, weights, spec, y, x, *size), atol=1e-6
         )
