@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from statistics import median
 from typing import Any
 
+import numpy as np
 import polars as pl
 import torch
 from safetensors.torch import load, save
@@ -12,7 +13,7 @@ from safetensors.torch import load, save
 from capsbench.data.frames import Frame
 from capsbench.models.build import build_model, kernel_in_use
 from capsbench.scoring import trial_scores
-from capsbench.store import formats, schemas
+from capsbench.store import formats, provenance, schemas
 from capsbench.store.trials import TrialStore
 from capsbench.study.trials import Trial
 from capsbench.training.augment import draw_batches
@@ -48,7 +49,9 @@ def run_trial(
         history, outcome = source.history(), source.outcome() | {"seconds": 0.0}
     else:
         history, outcome = _train(trial, segmenter, training, on_step)
+    masks, inference_ms = _predict(segmenter, fold.test)
     outcome |= {
+        "inference_ms": inference_ms,
         "peak_memory_mb": peak_memory_mb(device),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
@@ -61,15 +64,27 @@ def run_trial(
         labels = {formats.FORMAT_KEY: str(formats.FORMAT), "origin": trial.origin}
         folder.weights.write_bytes(save(segmenter.state_dict(), labels))
         folder.write_history(history)
-        folder.write_masks([segmenter.segment(frame.load()[0]) for frame in fold.test])
+        folder.write_masks(masks)
         trial_scores(folder, fold.test)
         folder.write_record(
             outcome,
             settings=trial.settings,
             data=fold.content,
             origin=trial.origin,
-            versions={name: version(name) for name in ("capsbench", "torch")},
+            seed=trial.seed,
+            versions=provenance.versions(),
+            hardware=provenance.hardware(),
         )
+
+
+def _predict(segmenter: Segmenter, frames: Sequence[Frame]) -> tuple[list[np.ndarray], float]:
+    """The masks, and the median milliseconds from an image in memory to its mask."""
+    masks, seconds = [], []
+    for frame in frames:
+        image, started = frame.load()[0], time.perf_counter()
+        masks.append(segmenter.segment(image))
+        seconds.append(time.perf_counter() - started)
+    return masks, 1000 * median(seconds)
 
 
 def _examples(trial: Trial, frames: Sequence[Frame], device: torch.device) -> Examples:

@@ -25,6 +25,7 @@ OUTCOME = pl.Schema(
     {
         "best_epoch": pl.Int64,
         "seconds": pl.Float64,
+        "inference_ms": pl.Float64,
         "peak_memory_mb": pl.Float64,
         "device": pl.String,
         "threads": pl.Int64,

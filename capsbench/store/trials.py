@@ -32,8 +32,11 @@ class TrialFolder:
     def write_record(self, outcome: dict[str, Any], **facts: Any) -> None:
         formats.write_json(self.path / "trial.json", {**facts, "outcome": outcome})
 
+    def record(self) -> dict[str, Any]:
+        return formats.read_json(self.path / "trial.json", self._mend)
+
     def outcome(self) -> dict[str, Any]:
-        return formats.read_json(self.path / "trial.json", self._mend)["outcome"]
+        return self.record()["outcome"]
 
     def write_history(self, history: pl.DataFrame) -> None:
         formats.write_table(self.path / "history.parquet", history)

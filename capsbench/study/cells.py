@@ -45,7 +45,7 @@ def read_chains(document: Section, axes: list[list[Keys]]) -> Iterator[list[Cell
         raise document.error(["stages"], "and groups cannot share a study; keep one")
     if groups or stages:
         _require_all_methods_used(plain, groups or stages, "groups" if groups else "stages")
-    for cell in _modes(plain):
+    for cell in (cell for each in _tunings(plain, grid_paths) for cell in _modes(each)):
         if stages:
             yield _stage_chain(cell, stages)
         else:
@@ -92,6 +92,19 @@ def _plain_cell(document: Section, grid_paths: list[Keys]) -> Cell:
 
 def _titled(cell: Cell, words: str, **grid: Any) -> Cell:
     return replace(cell, title=", ".join(filter(None, [cell.title, words])), grid=cell.grid | grid)
+
+
+def _tunings(cell: Cell, grid_paths: list[Keys]) -> list[Cell]:
+    if not cell.header.also_untuned:
+        return [cell]
+    if cell.document.get("groups") or cell.document.get("stages"):
+        raise cell.document.error(["also_untuned"], "has no use with groups or stages")
+    untuned = _plain_cell(cell.document.without("tune"), grid_paths)
+    return [
+        _titled(each, word, tuning=word)
+        for word, each in (("untuned", untuned), ("tuned", cell))
+        if word == "untuned" or tuned_paths(cell.document)
+    ]
 
 
 def _modes(cell: Cell) -> Iterator[Cell]:

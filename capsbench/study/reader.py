@@ -15,7 +15,7 @@ from capsbench.study.spec import Cell, Profile, Study
 from capsbench.yamlfile import Section, read_yaml, refuse_unknown_keys
 
 _PREVIEW_KEYS = (*SECTIONS, "grid", "seeds", "groups", "stages", "tune", "transfer")
-_KEYS = ("name", *_PREVIEW_KEYS, "baseline", "published", "preview")
+_KEYS = ("name", *_PREVIEW_KEYS, "baseline", "also_untuned", "published", "preview")
 
 Chains = list[list[Cell]]
 

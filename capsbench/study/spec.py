@@ -40,6 +40,7 @@ class Header(Published):
     data: str
     baseline: str | None = None
     seeds: tuple[int, ...] | None = None
+    also_untuned: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
