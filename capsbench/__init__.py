@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from capsbench.errors import InputError
 
 if TYPE_CHECKING:
+    from capsbench.api import run
     from capsbench.models.build import build_model
-    from capsbench.runner import TrialsFailedError, run
+    from capsbench.runner.rounds import TrialsFailedError
 
 __all__ = ["InputError", "TrialsFailedError", "build_model", "run"]
 
 # Imported on first use, so that reports need no torch, and models no Polars or Ray.
-_HOMES = {"build_model": "models.build", "run": "runner", "TrialsFailedError": "runner"}
+_HOMES = {"build_model": "models.build", "run": "api", "TrialsFailedError": "runner.rounds"}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,8 @@ from platformdirs import user_cache_path
 
 from capsbench.errors import InputError
 
+PathName = str | os.PathLike[str]
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("CAPSBENCH_CACHE") or user_cache_path("capsbench")).absolute()

@@ -8,10 +8,11 @@ import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from capsbench.runner import Runner
+from capsbench.runner.rounds import Request, Runner
 from capsbench.store.trials import TrialStore
-from capsbench.trial import run_trial
+from capsbench.trial.run import Workplace, run_trial
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # The networks here are tiny, and threads only slow them down.
 torch.set_num_threads(1)
 
@@ -90,14 +91,14 @@ def study(tmp_path, data):
 
 def cli(*arguments, prefix=(), **options):
     command = [*prefix, sys.executable, "-m", "capsbench", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
 
 
 def run_in_process(path, out=None):
     """Run a study with its trials in this process, for tests that are not about Ray."""
     out = out or path.parent / "runs"
-    runner = Runner(path, {}, out, None)
+    runner = Runner(Request.of(path, {}, out))
     while ready := runner.plan().ready:
         for slot in ready:
-            run_trial(slot.trial, TrialStore(out), torch.device("cpu"))
+            run_trial(slot.trial, TrialStore(out), Workplace(torch.device("cpu")))
     return runner.run()

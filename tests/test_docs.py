@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from capsbench.runner import Runner
+from capsbench.runner.rounds import Request, Runner
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
@@ -17,7 +17,7 @@ PAGES = [
 @pytest.mark.parametrize("text", EXAMPLES + STUDIES, ids=lambda text: "")
 def test_examples_and_shipped_studies_plan(text, tmp_path):
     (tmp_path / "study.yaml").write_text(text)
-    assert Runner(tmp_path / "study.yaml", {}, tmp_path, None).plan().ready
+    assert Runner(Request.of(tmp_path / "study.yaml", {}, tmp_path)).plan().ready
 
 
 def test_links_lead_to_files():

@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 
 from capsbench import InputError
 from capsbench.reporting.terminal import render_report
-from capsbench.runner import Runner
+from capsbench.runner.rounds import Request, Runner
 from capsbench.store.trials import TrialStore
 from capsbench.study.published import paper, row_model
-from capsbench.trial import run_trial
+from capsbench.trial.run import Workplace, run_trial
 
 STUDIES = Path(__file__).parents[1] / "studies"
 HEAD = """\
@@ -58,12 +58,12 @@ def write(tmp_path, data):
 
 
 def plan(path, profile=None, **data):
-    return Runner(path, data, path.parent / "runs", profile).plan()
+    return Runner(Request.of(path, data, path.parent / "runs", profile)).plan()
 
 
 def train(slots, folder):
     for slot in slots:
-        run_trial(slot.trial, TrialStore(folder / "runs"), torch.device("cpu"))
+        run_trial(slot.trial, TrialStore(folder / "runs"), Workplace(torch.device("cpu")))
 
 
 def test_the_full_ablation_holds_every_published_row_and_no_trial_twice():
@@ -248,7 +248,7 @@ def test_a_difference_from_the_paper_needs_a_full_run_on_real_data(
         capsnet="{model: matwo, shape: [3, 5, 7, 9]}",
     )
     run_in_process(path)
-    results = Runner(path, {}, path.parent / "runs", profile).run()
+    results = Runner(Request.of(path, {}, path.parent / "runs", profile)).run()
     rows = [line.split() for line in render_report(results).plain.splitlines()]
     assert ["published"] * 3 in rows
     published = rows.index(

@@ -18,10 +18,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import capsbench
-from capsbench.cli.estimate import Estimate
+from capsbench.cli.pace import Pace
 from capsbench.cluster.private import start_ray
-from capsbench.cluster.schedule import share_out
-from capsbench.runner import Runner
+from capsbench.runner.rounds import Request, Runner
 from capsbench.training.segmenter import Segmenter
 
 
@@ -40,8 +39,10 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     assert not re.search(r"\x1b|ray|tune|warn", first.stderr, re.IGNORECASE)
     assert not list(home.iterdir())
 
+    assert re.search(r"Estimate: \d+ s, .* MB of memory a trial; .* MB of disk", first.stderr)
+
     before = stored(tmp_path)
-    second = cli("run", study(split="{folds: 2, test: [p0]}"), **options)
+    second = cli("run", study(split="{folds: 2, test: [p0]}"), "--no-estimate", **options)
     assert "2 trials to train, 2 already stored" in second.stderr
     assert before.items() < stored(tmp_path).items()
 
@@ -74,8 +75,8 @@ def test_a_default_run_listens_and_connects_on_loopback_only(study, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_listened_on_loopback(study, tmp_path, stop):
-    path = study("grid: {train.steps: [5, 900]}")
-    command = [sys.executable, "-m", "capsbench", "run", path]
+    path = study("grid: {train.steps: [5, 5000]}", split="{folds: 2, test: [p0], run_folds: [0]}")
+    command = [sys.executable, "-m", "capsbench", "run", path, "--no-estimate"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
         assert any("finished" in line for line in run.stderr)
         children = psutil.Process(run.pid).children(recursive=True)
@@ -90,11 +91,12 @@ def test_a_stopped_run_leaves_no_process_and_listened_on_loopback(study, tmp_pat
     if stop == signal.SIGINT:
         assert run.returncode == 130 and "Traceback" not in rest
         assert "still to run" in cli("report", tmp_path / "runs/demo").stdout
+    assert list(tmp_path.glob("runs/_work/*.checkpoint.safetensors"))
 
 
 def test_a_failed_trial_spares_the_others(study, data, tmp_path):
     path = study()
-    runner = Runner(path, {}, tmp_path / "runs", None)
+    runner = Runner(Request.of(path, {}, tmp_path / "runs"))
     run_in_process(study(split="{folds: 2, test: {patients: 2}, run_folds: [0]}"))
     Image.new("L", (30, 24)).save(runner.plan().ready[0].trial.fold.train[0].entry.image)
     with pytest.raises(capsbench.TrialsFailedError, match="changed during the run") as failure:
@@ -111,6 +113,12 @@ def test_a_failed_trial_spares_the_others(study, data, tmp_path):
         ["run", "study.yaml", "--data", "data"],
         ["run", "study.yaml", "--data", "data=nowhere"],
         ["run", "study.yaml", "--out", "study.yaml"],
+        ["run", "study.yaml", "--gpus", "2"],
+        ["run", "study.yaml", "--workers", "2"],
+        ["run", "study.yaml", "--address", "ray://127.0.0.1:10001"],
+        ["run", "study.yaml", "--out", "s3://key:secret@bucket"],
+        ["run", "scarsity"],
+        ["status", "data"],
         ["report", "data"],
         ["simulate", "--to", "data"],
     ],
@@ -134,17 +142,17 @@ def test_ray_cannot_start_outside_the_recipe():
         start_ray()
 
 
-def test_resources_are_shared_out():
-    assert share_out(cores=32, gpus=4, memory_bytes=1e11, trials=90) == (4, 8, 1)
-    assert share_out(cores=2, gpus=0, memory_bytes=1e11, trials=90) == (2, 1, 0)
-    assert share_out(cores=16, gpus=0, memory_bytes=1e11, trials=3) == (3, 5, 0)
-    assert share_out(cores=16, gpus=0, memory_bytes=6e9, trials=90) == (4, 4, 0)
+def test_a_gpu_that_is_not_there_is_refused(study, tmp_path):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = cli("run", study(), "--gpus", 1, cwd=tmp_path, env=hidden)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert re.search(r"needs 1 GPU .* this machine has \d+ core\(s\) and 0 GPU", done.stderr)
 
 
 def test_time_left_follows_the_measured_pace(study, tmp_path):
-    slots = Runner(study(), {}, tmp_path, None).plan().slots
+    slots = Runner(Request.of(study(), {}, tmp_path)).plan().slots
     first, second = (slot.trial for slot in slots if slot.method == "capsnet")
-    estimate = Estimate([first, second])
+    estimate = Pace([first, second])
     for step, now in ((0, 0.0), (1, 50.0), (1, 51.0)):
         estimate.advance(first.id, step, now)
     assert estimate.seconds_left() is None

@@ -8,14 +8,14 @@ from conftest import cli
 from PIL import Image
 
 from capsbench import InputError
-from capsbench.runner import Runner
+from capsbench.runner.rounds import Request, Runner
 from capsbench.study.reader import read_study
 
 STUDIES = Path(__file__).parents[1] / "studies"
 
 
 def plan(path, profile=None, **data):
-    return Runner(path, data, path.parent / "runs", profile).plan()
+    return Runner(Request.of(path, data, path.parent / "runs", profile)).plan()
 
 
 def ids(path):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from capsbench import build_model
 from capsbench.training.augment import augmented, draw_batches, draw_transforms
 from capsbench.training.examples import one_hot, prepare, strongest
-from capsbench.training.loop import DivergedError, fit
+from capsbench.training.loop import DivergedError, Training
 from capsbench.training.losses import generalized_dice_loss, spread_loss
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Augment, Train
@@ -21,7 +21,9 @@ CAPSULES = {"model": "matwo", "shape": [3, 4]}
 
 
 def rings(seeds, size=24):
-    return prepare(((ring(s)[0].astype("f4") / 255, ring(s)[1]) for s in seeds), size, 3, CPU)
+    return prepare(
+        ((ring(s)[0].astype("f4") / 255, ring(s)[1]) for s in seeds), len(seeds), size, 3, CPU
+    )
 
 
 def pixels(*columns):
@@ -88,12 +90,9 @@ def trained(settings, loss, lr, steps):
     training, validation, train = rings(range(8)), rings(range(8, 12)), Train(steps=steps)
     segmenter = Segmenter(build_model(settings, 3), training.images)
     step = Step(segmenter, training, 3, loss, lr, steps)
-    batches = draw_batches(train, 8, 0, CPU)
-    return (
-        segmenter,
-        validation,
-        *fit(segmenter, step, batches, validation, train.validation_steps(8)),
-    )
+    loop = Training(segmenter, step, validation, train.validation_steps(8))
+    assert list(loop.run(draw_batches(train, 8, 0, CPU))) == list(range(1, steps + 1))
+    return segmenter, validation, loop.history, loop.best
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,9 @@ import yaml
 
 from capsbench.bench.figures import Figure, median_seconds
 from capsbench.cluster.events import Event
-from capsbench.cluster.local import run_locally
 from capsbench.data.simulator.pullback import simulate_patient
 from capsbench.metrics import score_region
-from capsbench.runner import Runner
+from capsbench.runner.rounds import Request, Runner
 from capsbench.store.trials import TrialStore
 
 GROUP = "Tools, on simulated data"
@@ -40,8 +39,10 @@ def measure(scale: float = 1, seconds: float = 2) -> Iterator[Figure]:
         yield from _command("--help", seconds, "--help")
         trials = 10 * math.ceil(scale * PLANNED_TRIALS / 10)
         study = _study(folder / "plan.yaml", "ivus20", trials // 10)
-        Runner(_study(folder / "warm.yaml", "ivus20", 1), {}, folder, None)
-        yield from _command(f"plan, {trials:,} trials", seconds, "plan", study, "--out", folder)
+        Runner(Request(_study(folder / "warm.yaml", "ivus20", 1), folder))
+        case, plan = f"plan, {trials:,} trials", ("plan", study, "--out", folder)
+        yield from _command(f"{case}, no estimate", seconds, *plan, "--no-estimate")
+        yield from _command(f"{case}, probed before", seconds, *plan)
         yield from _reporting(folder, scale, seconds)
         yield from _scoring(math.ceil(scale * SCORED_PAIRS), seconds)
         yield from _scheduling(folder, math.ceil(scale * SCHEDULED_TRIALS / 10))
@@ -77,16 +78,18 @@ def _command(case: str, seconds: float, *arguments: object) -> Iterator[Figure]:
 
 def _reporting(folder: Path, scale: float, seconds: float) -> Iterator[Figure]:
     """One real trial, linked into the store under every id, makes a study of any size."""
-    first = Runner(_study(folder / "first.yaml", "ivus20", 1), {}, folder, None).plan().slots[0]
+    runner = Runner(Request(_study(folder / "first.yaml", "ivus20", 1), folder))
+    first = runner.plan().slots[0]
     store, rows_a_trial = TrialStore(folder), len(first.trial.fold.test) * (first.trial.classes - 1)
     study = _study(
         folder / "report.yaml", "ivus20", math.ceil(scale * FRAME_ROWS / rows_a_trial / 10)
     )
-    run_locally([first.trial], store, lambda event: None)
-    plan = Runner(study, {}, folder, None).plan()
+    with runner.cluster() as cluster:
+        cluster.run([first.trial], lambda event: None)
+    plan = Runner(Request(study, folder)).plan()
     for slot in plan.ready:
         shutil.copytree(
-            store[first.trial.id].path, store[slot.trial.id].path, copy_function=os.link
+            str(store[first.trial.id].path), str(store[slot.trial.id].path), copy_function=os.link
         )
     yield from _command(
         f"run, {len(plan.slots):,} stored trials", seconds, "run", study, "--out", folder
@@ -133,12 +136,11 @@ def monai_scores(
 
 def _scheduling(folder: Path, cells: int) -> Iterator[Figure]:
     """A slot's time for each trial that does next to nothing, once its worker has started."""
-    plan = Runner(_study(folder / "schedule.yaml", "ivus40", cells), {}, folder, None).plan()
+    runner = Runner(Request(_study(folder / "schedule.yaml", "ivus40", cells), folder))
     events: list[tuple[Event, float]] = []
-    trials, started = [slot.trial for slot in plan.ready], time.perf_counter()
-    run_locally(
-        trials, TrialStore(folder), lambda event: events.append((event, time.perf_counter()))
-    )
+    trials, started = [slot.trial for slot in runner.plan().ready], time.perf_counter()
+    with runner.cluster() as cluster:
+        cluster.run(trials, lambda event: events.append((event, time.perf_counter())))
     case, ends = (
         f"scheduling, {len(trials):,} trials",
         [t for e, t in events if e.kind == "finished"],

@@ -8,9 +8,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Column
 
-from capsbench.cli.estimate import Estimate
+from capsbench.cli.pace import Pace
+from capsbench.cluster.client import Cluster
 from capsbench.cluster.events import Event
-from capsbench.reporting.wording import counted, study_title
+from capsbench.reporting.wording import (
+    Resolved,
+    counted,
+    duration,
+    megabytes,
+    study_title,
+    trial_name,
+)
+from capsbench.runner.estimate import estimate
 from capsbench.study.expansion import Slot
 from capsbench.study.planner import Plan
 from capsbench.study.resolved import describe
@@ -28,63 +37,87 @@ def waiting(text: str) -> AbstractContextManager[object]:
     return console.status(text) if console.is_interactive else nullcontext()
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-@contextmanager
-def watch(plan: Plan, slots: list[Slot]) -> Iterator[Callable[[Event], None]]:
-    console = _console()
-    name_column = Column(no_wrap=True, overflow="ellipsis", ratio=1)
-    bars = Progress(
-        TextColumn("{task.description}", markup=False, table_column=name_column),
-        BarColumn(16),
-        TaskProgressColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-        console=console,
-        expand=True,
-        transient=True,
-        refresh_per_second=2,
+def estimate_line(plan: Plan, cluster: Cluster) -> str | None:
+    with waiting("Timing a few steps; the first time, kernels compile"):
+        found = estimate(plan, cluster)
+    if found is None:
+        return "No estimate: the probe failed, so some trials may." if plan.missing else None
+    needs, later = found.needs, " Later stages add to it." * bool(plan.later_trials)
+    return (
+        f"Estimate: {duration(needs.seconds)}, {found.slots} at a time on {found.share} each; "
+        f"{megabytes(needs.memory_mb)} of memory a trial; "
+        f"{megabytes(needs.disk_mb)} of disk.{later}"
     )
-    view = _View(plan, slots, bars)
-    stored = f", {len(plan.finished):,} already stored" if plan.finished else ""
-    view.say(f"{study_title(describe(plan, {}))}: {counted(len(slots), 'trial')} to train{stored}")
-    with bars if console.is_interactive else nullcontext():
-        yield view.show
-    view.say("")
 
 
-class _View:
-    def __init__(self, plan: Plan, slots: list[Slot], bars: Progress) -> None:
-        self._cells, self._bars = plan.cells, bars
-        self._slots = {slot.trial.id: slot for slot in slots}
-        self._estimate = Estimate(slot.trial for slot in slots)
+class RunView:
+    def __init__(self, estimates: bool) -> None:
+        self._estimates = estimates
+
+    @contextmanager
+    def watch(
+        self, plan: Plan, slots: list[Slot], cluster: Cluster
+    ) -> Iterator[Callable[[Event], None]]:
+        console, study = _console(), describe(plan)
+        name_column = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+        bars = Progress(
+            TextColumn("{task.description}", markup=False, table_column=name_column),
+            BarColumn(16),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=console,
+            expand=True,
+            transient=True,
+            refresh_per_second=2,
+        )
+        view = _Round(study, slots, bars)
+        stored = f", {len(plan.finished):,} already stored" if plan.finished else ""
+        line = estimate_line(plan, cluster) if self._estimates else None
+        self._estimates = False
+        view.say(f"{study_title(study)}: {counted(len(slots), 'trial')} to train{stored}")
+        if line:
+            view.say(line)
+        with bars if console.is_interactive else nullcontext():
+            yield view.show
+        view.say("")
+
+
+class _Round:
+    def __init__(self, study: Resolved, slots: list[Slot], bars: Progress) -> None:
+        self._bars, self._trials = bars, {slot.trial.id: slot.trial for slot in slots}
+        self._names = {
+            trial["id"]: trial_name(cell, trial)
+            for cell in reversed(study["cells"])
+            for trial in cell["trials"]
+        }
+        self._pace = Pace(self._trials.values())
         self._overall = bars.add_task("Starting Ray", total=1, note="")
         self._running: dict[str, tuple[TaskID, float]] = {}
         self._settled, self._said, self._summed_up = 0, time.monotonic(), 0.0
+        self._said_once: set[str] = set()
 
     def say(self, line: str) -> None:
         self._bars.console.print(line, soft_wrap=True)
         self._said = time.monotonic()
 
-    def _name(self, slot: Slot) -> str:
-        cell, trial = self._cells[slot.cell], slot.trial
-        seed = f"seed {trial.train.seed}" if cell.header.seeds else ""
-        place = f"source on {slot.dataset.name}" if slot.is_source else cell.title
-        words = [slot.method, slot.candidate, f"fold {trial.fold.index}", seed, place]
-        return ", ".join(filter(None, words))
+    def _say_once(self, line: str) -> None:
+        if line not in self._said_once:
+            self._said_once.add(line)
+            self.say(line)
 
     def show(self, event: Event) -> None:
         now = time.monotonic()
         if event.kind == "slots":
-            self._estimate.slots = event.number
-            self.say(f"Running {event.text}")
+            self._pace.slots = event.number
+            running = f"Running up to {event.number} at a time, each on {event.text}"
+            self.say(running if event.number else f"Waiting for a node with {event.text}")
         elif event.kind == "warning":
-            self.say(f"Warning: {event.text}")
-        elif event.kind == "step":
-            self._advance(self._slots[event.trial], event.number, now)
+            self._say_once(f"Warning: {event.text}")
+        elif event.kind in ("started", "step"):
+            self._advance(event, now)
+        elif event.kind == "paused":
+            self._remove(event.trial, now)
+            self._say_once(f"{self._names[event.trial]}: paused ({event.text})")
         else:
             self._settle(event, now)
         if now - self._summed_up > SUMMARY_SECONDS:
@@ -92,28 +125,35 @@ class _View:
 
     def _sum_up(self, now: float) -> None:
         self._summed_up = now
-        left, share = self._estimate.seconds_left(), self._estimate.share_done
+        left, share = self._pace.seconds_left(), self._pace.share_done
         note = "estimating" if left is None else f"about {duration(left)} left"
-        trials = f"{self._settled:,} of {counted(len(self._slots), 'trial')}"
+        trials = f"{self._settled:,} of {counted(len(self._trials), 'trial')}"
         self._bars.update(self._overall, description=trials, completed=share, note=note)
         if not self._bars.console.is_interactive and now - self._said > PLAIN_LINE_SECONDS:
             self.say(f"{trials}, {share:.0%} of the work, {note}")
 
-    def _advance(self, slot: Slot, step: int, now: float) -> None:
-        trial = slot.trial
+    def _advance(self, event: Event, now: float) -> None:
+        trial, step, name = self._trials[event.trial], event.number, self._names[event.trial]
         if trial.id not in self._running:
-            task = self._bars.add_task(f"  {self._name(slot)}", total=trial.steps, note="")
+            task = self._bars.add_task(f"  {name}", total=trial.steps, note="")
             self._running[trial.id] = task, now
+        if event.kind == "started" and step:
+            self.say(f"{name}: resumed at step {step:,} on {event.text}")
         note = f"step {step:,} of {trial.steps:,}" if step else "loading, compiling"
         self._bars.update(self._running[trial.id][0], completed=step, note=note)
-        self._estimate.advance(trial.id, step, now)
+        self._pace.advance(trial.id, step, now, afresh=event.kind == "started")
+
+    def _remove(self, trial_id: str, now: float) -> float:
+        """Take the trial's bar away, and return how long it ran."""
+        task, started = self._running.pop(trial_id, (None, now))
+        if task is not None:
+            self._bars.remove_task(task)
+        return now - started
 
     def _settle(self, event: Event, now: float) -> None:
         self._settled += 1
-        self._estimate.settle(event.trial, event.kind == "finished", now)
-        task, started = self._running.pop(event.trial, (None, now))
-        if task is not None:
-            self._bars.remove_task(task)
-        ending = f"in {duration(now - started)}" if event.kind == "finished" else f"({event.text})"
-        name = self._name(self._slots[event.trial])
-        self.say(f"[{self._settled}/{len(self._slots)}] {name}: {event.kind} {ending}")
+        self._pace.settle(event.trial, event.kind == "finished" and not event.text, now)
+        seconds = self._remove(event.trial, now)
+        ending = f"({event.text})" if event.text else f"in {duration(seconds)}"
+        count = f"[{self._settled}/{len(self._trials)}]"
+        self.say(f"{count} {self._names[event.trial]}: {event.kind} {ending}")

@@ -1,1 +1,1 @@
-"""The only importer of Ray. It runs in a child process, which `local` starts."""
+"""The only importer of Ray. It runs in a child process, which `client` starts."""

@@ -1,51 +1,96 @@
-"""The child process of `local`: it reads trials from its input and writes events out."""
+"""The child process of `client`: it reads requests, and writes events and answers."""
 
-import json
 import os
 import pickle
 import shutil
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
 
-from capsbench.cluster.events import Event
 from capsbench.cluster.private import require_private_environment, start_ray
+from capsbench.errors import InputError
+
+CHECKPOINT_GRACE_SECONDS = 25
+
+
+class _Parent:
+    """The pipes to the process that the user started."""
+
+    def __init__(self) -> None:
+        self._answers = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self.requests: SimpleQueue[Any] = SimpleQueue()
+        self.stopping, self.is_training = threading.Event(), False
+        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._interrupt, daemon=True).start()
+
+    def tell(self, answer: object) -> None:
+        with suppress(BrokenPipeError):
+            pickle.dump(answer, self._answers)
+            self._answers.flush()
+
+    def _listen(self) -> None:
+        """Input ends when the parent is done, is interrupted or dies, however it dies."""
+        with suppress(EOFError, pickle.UnpicklingError), os.fdopen(os.dup(0), "rb") as requests:
+            while True:
+                self.requests.put(pickle.load(requests))
+        self.stopping.set()
+
+    def _interrupt(self) -> None:
+        self.stopping.wait()
+        deadline = time.monotonic() + CHECKPOINT_GRACE_SECONDS
+        while self.is_training and time.monotonic() < deadline:
+            time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGUSR2)
+
+
+def _serve(parent: _Parent, scratch: Path) -> None:
+    brief, (action, subject) = parent.requests.get(), parent.requests.get()
+    if action == "submit":
+        from capsbench.cluster.jobs_api import run_job
+
+        folder, arguments, detach = subject
+        return parent.tell(run_job(brief.resources.address, folder, arguments, detach, parent.tell))
+    start_ray(brief.resources.address)
+    signal.signal(signal.SIGTERM, lambda *_: parent.stopping.set())
+    from capsbench.cluster.schedule import Scheduler
+
+    scheduler = Scheduler(brief, scratch, parent.tell, parent.stopping)
+    while True:
+        parent.is_training = action == "run"
+        answer = getattr(scheduler, action)(subject)
+        parent.is_training = False
+        if not parent.stopping.is_set():
+            parent.tell(answer)
+        action, subject = parent.requests.get()
 
 
 def main() -> None:
     require_private_environment()
-    parent, private_folder = os.getppid(), Path(os.environ["HOME"])
-    events = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    trials, store = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
-    os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
-
-    def emit(event: Event) -> None:
-        print(json.dumps(event), file=events, flush=True)
-
-    import ray
-
-    from capsbench.cluster.schedule import schedule
-
+    # Ray and shells change what SIGINT does, and Tune takes SIGUSR1.
+    signal.signal(signal.SIGUSR2, signal.default_int_handler)
+    parent_id, scratch, parent = os.getppid(), Path(os.environ["HOME"]), _Parent()
     try:
-        start_ray()
-        schedule(trials, store, private_folder, emit)
+        _serve(parent, scratch)
+    except InputError as error:
+        parent.tell(error)
+    except KeyboardInterrupt:
+        pass
     finally:
-        ray.shutdown()
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        if "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
         # A parent that was killed cannot remove the private folder.
-        if os.getppid() != parent:
-            shutil.rmtree(private_folder, ignore_errors=True)
-
-
-def _stop_with_parent() -> None:
-    """Input ends when the parent is interrupted or dies, however it dies."""
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGUSR1)
+        if os.getppid() != parent_id:
+            shutil.rmtree(scratch, ignore_errors=True)
+    # Ray is down, and unloading its libraries would only add a second.
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    # Ray and shells both change what SIGINT does.
-    signal.signal(signal.SIGUSR1, signal.default_int_handler)
     main()

@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 
 class Event(NamedTuple):
-    kind: Literal["slots", "step", "warning", "finished", "failed"]
+    kind: Literal["slots", "started", "step", "warning", "paused", "finished", "failed"]
     trial: str = ""
     number: int = 0
     """The steps done, or for `slots` the number of trials that run at once."""
     text: str = ""
-    """A warning, the cause of a failure, or for `slots` the hardware in words."""
+    """A warning, where a trial started, why it paused or failed, or the hardware in words."""

@@ -1,6 +1,7 @@
 """Frames and datasets. They name files and content; pixels are read when they are needed."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +73,10 @@ class Frame:
         classes = np.zeros(max(self.mask_values) + 1, np.uint8)
         classes[list(self.mask_values)] = range(len(self.mask_values))
         return image, classes[mask]
+
+
+Loader = Callable[[Frame], tuple[np.ndarray, np.ndarray]]
+"""`Frame.load`, or what stands in for it on a node without the files."""
 
 
 @dataclass(frozen=True, eq=False)

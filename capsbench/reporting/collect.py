@@ -1,8 +1,6 @@
 """Gather a study's finished trials from the store into its folder."""
 
 import json
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,6 +9,7 @@ from capsbench.data.splits import Fold
 from capsbench.reporting.convergence import judge
 from capsbench.scoring import trial_scores
 from capsbench.store import schemas
+from capsbench.store.location import Location
 from capsbench.store.results import Results
 from capsbench.store.trials import TrialStore
 from capsbench.study.expansion import Slot
@@ -21,7 +20,7 @@ _IDENTITY = ("trial", "method", "fold", "seed", "test_set")
 _LABELS = ("origin", "profile")
 
 
-def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, str]) -> Results:
+def collect(plan: Plan, store: TrialStore, folder: Location) -> Results:
     # Built from every slot, so that the columns keep their types when none is reported yet.
     reported = set(plan.reported)
     splits = {fold: n for n, fold in enumerate(dict.fromkeys(s.trial.fold for s in plan.slots))}
@@ -63,9 +62,9 @@ def collect(plan: Plan, store: TrialStore, folder: Path, failures: Mapping[str, 
     folds = _join(_join(_join(by_class, means, *key), verdicts, *key), outcomes, "trial")
     grid = _grid_table(plan)
     first = [*_IDENTITY, *grid.columns, "class", *schemas.METRICS, "unit"]
-    return Results.write(
+    return Results(
         folder,
-        describe(plan, failures),
+        describe(plan),
         frames=frames.select(
             *_IDENTITY, "frame", "patient", "class", *schemas.METRICS, "unit", "missed", *_LABELS
         ),

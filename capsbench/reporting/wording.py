@@ -10,6 +10,23 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1000:,.1f} GB" if count >= 1000 else f"{count:.{int(count < 10)}f} MB"
+
+
+def trial_name(cell: Resolved, trial: Resolved) -> str:
+    seed = f"seed {trial['seed']}" if cell["has_seeds"] else ""
+    place = f"source on {cell['source']}" if trial["role"] == "source" else cell["title"]
+    words = [trial["method"], trial["candidate"], f"fold {trial['fold']}", seed, place]
+    return ", ".join(filter(None, words))
+
+
 def span(numbers: Iterable[int]) -> str:
     low, high = min(numbers := list(numbers)), max(numbers)
     return f"{low:,}" if low == high else f"{low:,}-{high:,}"

@@ -1,57 +1,61 @@
 """Read and write versioned JSON and Parquet files."""
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import polars as pl
 
 from capsbench.errors import InputError
-from capsbench.files import atomically
+from capsbench.store.location import Location, put
 
 FORMAT = 1
 FORMAT_KEY = "capsbench_format"
 
 
 @contextmanager
-def reading(path: Path, mend: str) -> Iterator[None]:
+def reading(path: Location, mend: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, BadZipFile, pl.exceptions.PolarsError) as error:
-        cause = getattr(error, "strerror", None) or "the file is damaged"
-        raise InputError(f"{path}: {cause}; {mend}") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}; {mend}") from None
+    except (ValueError, KeyError, TypeError, EOFError, BadZipFile, pl.exceptions.PolarsError):
+        raise InputError(f"{path}: the file is damaged; {mend}") from None
 
 
-def _check_format(path: Path, version: int) -> None:
+def check_format(path: Location, version: int) -> None:
     if version > FORMAT:
         raise InputError(
             f"{path}: has format {version}, and this capsbench reads {FORMAT}; upgrade"
         )
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomically(path) as draft:
-        draft.write_text(json.dumps({FORMAT_KEY: FORMAT, **content}), encoding="utf-8")
+def write_json(path: Location, content: dict[str, Any]) -> None:
+    put(path, json.dumps({FORMAT_KEY: FORMAT, **content}).encode())
 
 
-def read_json(path: Path, mend: str) -> dict[str, Any]:
+def read_json(path: Location, mend: str) -> dict[str, Any]:
     with reading(path, mend):
         content = dict(json.loads(path.read_bytes()))
-        _check_format(path, content.pop(FORMAT_KEY))
+        check_format(path, content.pop(FORMAT_KEY))
         return content
 
 
-def write_table(path: Path, table: pl.DataFrame) -> None:
-    with atomically(path) as draft, draft.open("wb") as file:
-        table.write_parquet(file, metadata={FORMAT_KEY: str(FORMAT)})
+def write_table(path: Location, table: pl.DataFrame, **labels: str) -> None:
+    table.write_parquet(file := io.BytesIO(), metadata={FORMAT_KEY: str(FORMAT), **labels})
+    put(path, file.getvalue())
 
 
-def read_table(path: Path, mend: str) -> pl.DataFrame:
+def read_labelled_table(path: Location, mend: str) -> tuple[pl.DataFrame, dict[str, str]]:
     # As bytes, since Polars would take brackets and stars in a path for a pattern.
     with reading(path, mend):
-        content = path.read_bytes()
-        _check_format(path, int(pl.read_parquet_metadata(content)[FORMAT_KEY]))
-        return pl.read_parquet(content)
+        labels = pl.read_parquet_metadata(content := path.read_bytes())
+        check_format(path, int(labels[FORMAT_KEY]))
+        return pl.read_parquet(content), labels
+
+
+def read_table(path: Location, mend: str) -> pl.DataFrame:
+    return read_labelled_table(path, mend)[0]

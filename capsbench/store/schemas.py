@@ -29,6 +29,7 @@ OUTCOME = pl.Schema(
         "peak_memory_mb": pl.Float64,
         "device": pl.String,
         "threads": pl.Int64,
+        "workers": pl.Int64,
         "kernel": pl.String,
         "kernel_fault": pl.String,
         "resumed": pl.Int64,

@@ -11,6 +11,7 @@ from capsbench.data.builtin import simulated_folder
 from capsbench.data.frames import Dataset
 from capsbench.data.loading import load_dataset
 from capsbench.store.trials import TrialStore
+from capsbench.store.work import Failure
 from capsbench.study.cells import variant_cell
 from capsbench.study.expansion import Expander, Slot
 from capsbench.study.reader import trial_count
@@ -33,6 +34,7 @@ class Plan:
     study: Study
     datasets: Mapping[str, Dataset]
     finished: set[str]
+    failures: dict[str, Failure]
     cells: list[Cell] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
     reported: list[Slot] = field(default_factory=list)
@@ -50,12 +52,18 @@ class Plan:
         return list(first.values())
 
     @property
+    def missing(self) -> list[Slot]:
+        """Those that a run would train."""
+        lasting = {key for key, failure in self.failures.items() if failure.lasts}
+        settled = self.finished | lasting
+        return [slot for slot in self.distinct if slot.trial.id not in settled]
+
+    @property
     def ready(self) -> list[Slot]:
         return [
             slot
-            for slot in self.distinct
-            if slot.trial.id not in self.finished
-            and (slot.trial.source is None or slot.trial.source.id in self.finished)
+            for slot in self.missing
+            if slot.trial.source is None or slot.trial.source.id in self.finished
         ]
 
 
@@ -64,12 +72,19 @@ def load_datasets(study: Study) -> dict[str, Dataset]:
     return {name: load_dataset(name, path) for name, path in paths.items()}
 
 
-def plan_study(study: Study, datasets: Mapping[str, Dataset], store: TrialStore) -> Plan:
-    planner = _Planner(Plan(study, datasets, store.finished()), store)
+def plan_study(
+    study: Study, datasets: Mapping[str, Dataset], store: TrialStore, failures: dict[str, Failure]
+) -> Plan:
+    plan = Plan(study, datasets, store.finished(), dict(failures))
+    planner = _Planner(plan, store)
     for chain in study.chains:
         planner.follow(chain)
-    planner.plan.finished &= {slot.trial.id for slot in planner.plan.slots}
-    return planner.plan
+    planned = {slot.trial.id for slot in plan.slots}
+    plan.finished &= planned
+    plan.failures = {
+        key: plan.failures[key] for key in plan.failures.keys() & planned - plan.finished
+    }
+    return plan
 
 
 class _Planner:
@@ -84,15 +99,15 @@ class _Planner:
             number, (slots, reported) = len(self.plan.cells), self._add(cell)
             if not cell.stage:
                 continue
-            if not self._all_finished(slots):
+            # Among equals the first wins, so the base stands first.
+            methods = sorted(cell.methods, key=lambda method: method.name != cell.baseline)
+            rivals = {m.name: [s for s in reported if s.method == m.name] for m in methods}
+            winner = self._choose(number, None, None, rivals) if self._decided(slots) else None
+            if winner is None:
                 # Each later stage's base is an earlier winner, and already trained.
                 later = chain[position + 1 :]
                 self.plan.later_trials += sum(map(_most_new_trials, later))
                 return
-            # Among equals the first wins, so the base stands first.
-            methods = sorted(cell.methods, key=lambda method: method.name != cell.baseline)
-            rivals = {m.name: [s for s in reported if s.method == m.name] for m in methods}
-            winner = self._choose(number, None, None, rivals)
             start = next(method.document for method in methods if method.name == winner)
 
     def _add(self, cell: Cell) -> tuple[list[Slot], list[Slot]]:
@@ -101,6 +116,10 @@ class _Planner:
         slots = list(self._expander.slots(cell, number))
         contests: dict[tuple[str, int], dict[str, list[Slot]]] = {}
         for slot in slots:
+            source = slot.trial.source
+            if source and source.id not in self.plan.finished and source.id in self.plan.failures:
+                kind = self.plan.failures[source.id].kind
+                self.plan.failures[slot.trial.id] = Failure(kind, "its source trial failed")
             if not slot.is_source:
                 rivals = contests.setdefault((slot.method, slot.trial.fold.index), {})
                 rivals.setdefault(slot.candidate, []).append(slot)
@@ -108,23 +127,32 @@ class _Planner:
         for (method, fold), rivals in contests.items():
             if len(rivals) == 1:
                 reported += next(iter(rivals.values()))
-            elif all(map(self._all_finished, rivals.values())):
-                reported += rivals[self._choose(number, method, fold, rivals)]
+            elif all(map(self._decided, rivals.values())):
+                winner = self._choose(number, method, fold, rivals)
+                reported += [] if winner is None else rivals[winner]
         self.plan.cells.append(cell)
         self.plan.slots += slots
         self.plan.reported += reported
         return slots, reported
 
-    def _all_finished(self, slots: Iterable[Slot]) -> bool:
-        return all(slot.trial.id in self.plan.finished for slot in slots)
+    def _decided(self, slots: Iterable[Slot]) -> bool:
+        """A diverged trial is a result; one that lacked memory, say, might yet have won."""
+        open_ids = {slot.trial.id for slot in slots} - self.plan.finished
+        failures = (self.plan.failures.get(key) for key in open_ids)
+        return all(failure and failure.kind == "diverged" for failure in failures)
 
     def _choose(
         self, cell: int, method: str | None, fold: int | None, rivals: dict[str, list[Slot]]
-    ) -> str:
+    ) -> str | None:
+        """The best of the rivals that finished every fold and seed."""
+        whole = max(map(len, rivals.values()))
         dice = {
             name: fmean(self._store[slot.trial.id].outcome()["best_dice"] for slot in slots)
             for name, slots in rivals.items()
+            if 0 < sum(slot.trial.id in self.plan.finished for slot in slots) == whole
         }
+        if not dice:
+            return None
         self.plan.choices.append(Choice(cell, method, fold, dice, max(dice, key=dice.__getitem__)))
         return self.plan.choices[-1].chosen
 

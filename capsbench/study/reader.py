@@ -20,7 +20,9 @@ _KEYS = ("name", *_PREVIEW_KEYS, "baseline", "also_untuned", "published", "previ
 Chains = list[list[Cell]]
 
 
-def read_study(path: Path, bound: Mapping[str, Path], profile: Profile | None = None) -> Study:
+def read_study(
+    path: Path, bound: Mapping[str, Path], profile: Profile | None = None, find_data: bool = True
+) -> Study:
     """`bound` maps data names to paths. Both profiles are checked, whichever is asked for."""
     if profile not in (None, *get_args(Profile)):
         raise InputError(f"the profile '{profile}' is unknown; choose preview or full")
@@ -46,7 +48,7 @@ def read_study(path: Path, bound: Mapping[str, Path], profile: Profile | None = 
         profile = "preview" if simulated else "full"
     chains = full if profile == "full" else preview
     data = {
-        name: bound.get(name) or _locate(path, name, at)
+        name: bound.get(name) or _locate(path, name, at, find_data)
         for name, at in dict(_data_names(chains)).items()
     }
     kept, whole = _variants(chains), _variants(full)
@@ -93,11 +95,11 @@ def _data_names(chains: Chains) -> Iterator[tuple[str, Section]]:
             yield cell.source.data, cell.document["transfer"]["from"]
 
 
-def _locate(study: Path, name: str, section: Section) -> Path | None:
+def _locate(study: Path, name: str, section: Section, must_exist: bool) -> Path | None:
     if name in SETS:
         return None
     path = study.parent / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
-    if not path.exists():
+    if must_exist and not path.exists():
         mend = f"mend the path, bind the name with --data NAME=PATH, or use {' or '.join(SETS)}"
         raise section.error(["data"], f"is not found at {path}; {mend}")
     return path

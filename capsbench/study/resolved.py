@@ -12,12 +12,13 @@ from capsbench.study.published import published_values
 from capsbench.study.spec import Cell
 
 
-def describe(plan: Plan, failures: Mapping[str, str]) -> dict[str, Any]:
+def describe(plan: Plan) -> dict[str, Any]:
     folds: dict[Fold, int] = {}
     cells = [_cell(cell) for cell in plan.cells]
     reported = set(plan.reported)
     for slot in plan.slots:
         trial, cell = slot.trial, cells[slot.cell]
+        failure = plan.failures.get(trial.id)
         cell["trials"].append(
             {
                 "id": trial.id,
@@ -36,7 +37,7 @@ def describe(plan: Plan, failures: Mapping[str, str]) -> dict[str, Any]:
                 "split": folds.setdefault(trial.fold, len(folds)),
                 "settings": trial.settings,
                 "finished": trial.id in plan.finished,
-                "failure": failures.get(trial.id),
+                "failure": failure.cause if failure else None,
             }
         )
         _note_slot(plan, slot, cell)
@@ -72,6 +73,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
         "data": cell.header.data,
         "source": cell.source and cell.source.data,
         "withheld_patients": 0,
+        "has_seeds": bool(cell.header.seeds),
         "varied": cell.varied,
         "methods": {method.name: method.label for method in cell.methods},
         "baseline": cell.baseline,

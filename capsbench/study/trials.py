@@ -64,11 +64,15 @@ class Trial:
     def steps(self) -> int:
         return 0 if self.zero_shot else self.train.total_steps(len(self.fold.train))
 
+    @property
+    def step_work(self) -> int:
+        """A rough cost, to order trials and to estimate the time left."""
+        flop = 3 * self.train.batch * _forward_flop(self.model, self.classes, self.train.size)
+        return flop + STEP_OVERHEAD_FLOP
+
     @cached_property
     def work(self) -> int:
-        """A rough cost, to order trials and to estimate the time left."""
-        flop = 3 * self.train.batch * self.model.forward_flop(self.classes, self.train.size)
-        return max(self.steps, 1) * (flop + STEP_OVERHEAD_FLOP)
+        return max(self.steps, 1) * self.step_work
 
 
 @cache
@@ -76,8 +80,13 @@ def _changed(settings: Any) -> dict[str, Any]:
     return {
         field.name: _changed(value) if isinstance(value, Augment) else value
         for field in fields(settings)
-        if (value := getattr(settings, field.name)) != field.default
+        if field.compare and (value := getattr(settings, field.name)) != field.default
     }
+
+
+@cache
+def _forward_flop(model: Model, classes: int, size: int) -> int:
+    return model.forward_flop(classes, size)
 
 
 @cache

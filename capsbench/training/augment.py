@@ -1,7 +1,7 @@
 """The order of the training frames, and their random rotations and flips."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -22,14 +22,15 @@ def draw_transforms(augment: Augment, frames: int, random: np.random.Generator) 
 
 
 def draw_batches(
-    train: Train, frames: int, seed: int, device: torch.device
+    train: Train, frames: int, seed: int, device: torch.device, done: int = 0
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Endless frame numbers and transforms. Every pass over the frames has its own seed."""
-    for number in count():
+    """Endless frame numbers and transforms, after the first `done`. Each pass has its own seed."""
+    first, skipped = divmod(done, train.steps_per_pass(frames))
+    for number in count(first):
         random = np.random.default_rng([seed, number])
         draws = random.permutation(frames), draw_transforms(train.augment, frames, random)
         order, transforms = (torch.from_numpy(d).to(device).split(train.batch) for d in draws)
-        yield from zip(order, transforms, strict=True)
+        yield from islice(zip(order, transforms, strict=True), skipped * (number == first), None)
 
 
 def augmented(

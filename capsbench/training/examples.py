@@ -42,10 +42,16 @@ def as_batch(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def prepare(
-    frames: Iterable[tuple[np.ndarray, np.ndarray]], size: int, classes: int, device: torch.device
+    frames: Iterable[tuple[np.ndarray, np.ndarray]],
+    count: int,
+    size: int,
+    classes: int,
+    device: torch.device,
 ) -> Examples:
-    images, labels = [], []
-    for image, mask in frames:
-        images.append(resize(as_batch(image, device), (size, size)))
-        labels.append(strongest(resize(one_hot(as_batch(mask, device), classes), (size, size))))
-    return Examples(torch.cat(images), torch.cat(labels))
+    images = torch.empty(count, 1, size, size, device=device)
+    labels = torch.empty_like(images, dtype=torch.uint8)
+    for number, (image, mask) in enumerate(frames):
+        planes = one_hot(as_batch(mask, device), classes)
+        images[number] = resize(as_batch(image, device), (size, size))[0]
+        labels[number] = strongest(resize(planes, (size, size)))[0]
+    return Examples(images, labels)

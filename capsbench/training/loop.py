@@ -1,11 +1,12 @@
 """The training loop: step, validate after each epoch, and keep the best epoch's weights."""
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+import time
+from collections.abc import Iterator
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from capsbench.training.examples import Examples
@@ -28,27 +29,77 @@ class DivergedError(ArithmeticError):
     pass
 
 
-def fit(
-    segmenter: Segmenter,
-    step: Step,
-    batches: Iterator[tuple[Tensor, Tensor]],
-    validation: Examples,
-    validation_steps: list[int],
-    on_step: Callable[[int], None] = lambda step: None,
-) -> tuple[list[Epoch], Epoch]:
-    """Train, and leave `segmenter` with the best epoch's weights. Returns all epochs, and that."""
-    history: list[Epoch] = []
-    for number, (start, stop) in enumerate(pairwise([0, *validation_steps]), start=1):
-        segmenter.train()
-        for done in range(start + 1, stop + 1):
-            step(*next(batches))
-            on_step(done)
-        loss = step.take_loss_sum() / (stop - start)
+class State(NamedTuple):
+    """All that a training needs to go on as if it had never stopped."""
+
+    tensors: dict[str, dict[str, Tensor]]
+    facts: dict[str, Any]
+
+
+class Training:
+    def __init__(
+        self, segmenter: Segmenter, step: Step, validation: Examples, validation_steps: list[int]
+    ) -> None:
+        self._segmenter, self._step, self._validation = segmenter, step, validation
+        self._validation_steps, self._device = validation_steps, validation.images.device
+        self._best_weights: dict[str, Tensor] = {}
+        self.history: list[Epoch] = []
+        self.done, self.seconds, self.resumed = 0, 0.0, 0
+
+    @property
+    def best(self) -> Epoch:
+        return max(self.history, key=lambda epoch: epoch.mean_dice)
+
+    def run(self, batches: Iterator[tuple[Tensor, Tensor]]) -> Iterator[int]:
+        """Yield the steps done after each one. In the end the segmenter has the best weights."""
+        started = time.perf_counter() - self.seconds
+        for stop in self._validation_steps[len(self.history) :]:
+            self._segmenter.train()
+            while self.done < stop:
+                self._step(*next(batches))
+                self.done += 1
+                if self.done == stop:
+                    self._end_epoch()
+                self.seconds = time.perf_counter() - started
+                yield self.done
+        self._segmenter.load_state_dict(self._best_weights)
+
+    def _end_epoch(self) -> None:
+        steps = self.done - (self.history[-1].step if self.history else 0)
+        loss = self._step.take_loss_sum() / steps
         if not math.isfinite(loss):
-            raise DivergedError(f"the loss became {loss} by step {stop:,}; try a lower lr")
-        history.append(Epoch(number, stop, loss, segmenter.dice(validation)))
-        best = max(history, key=lambda epoch: epoch.mean_dice)
-        if best is history[-1]:
-            weights = {name: tensor.clone() for name, tensor in segmenter.state_dict().items()}
-    segmenter.load_state_dict(weights)
-    return history, best
+            raise DivergedError(f"the loss became {loss} by step {self.done:,}; try a lower lr")
+        dice = self._segmenter.dice(self._validation)
+        self.history.append(Epoch(len(self.history) + 1, self.done, loss, dice))
+        if self.best is self.history[-1]:
+            self._best_weights = self._segmenter.copy_weights()
+
+    def state(self) -> State:
+        random = {"cpu": torch.get_rng_state()}
+        if self._device.type == "cuda":
+            random["cuda"] = torch.cuda.get_rng_state(self._device)
+        tensors = {
+            "weights": self._segmenter.copy_weights(),
+            "best": self._best_weights,
+            "step": self._step.state(),
+            "random": random,
+        }
+        facts = {name: getattr(self, name) for name in ("done", "seconds", "resumed", "history")}
+        return State(tensors, facts | {"threads": torch.get_num_threads()})
+
+    def restore(self, state: State) -> None:
+        tensors, facts = state
+        self._segmenter.load_state_dict(tensors["weights"])
+        self._best_weights = tensors.get("best", {})
+        self._step.restore(tensors["step"])
+        torch.set_rng_state(tensors["random"]["cpu"])
+        if self._device.type == "cuda" and "cuda" in tensors["random"]:
+            torch.cuda.set_rng_state(tensors["random"]["cuda"], self._device)
+        # Another thread count would sum in another order.
+        torch.set_num_threads(facts["threads"])
+        self.history = [Epoch(*epoch) for epoch in facts["history"]]
+        self.done, self.seconds, self.resumed = (
+            facts["done"],
+            facts["seconds"],
+            facts["resumed"] + 1,
+        )

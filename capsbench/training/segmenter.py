@@ -29,6 +29,10 @@ class Segmenter(nn.Module):
     def _normalised(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.deviation
 
+    def copy_weights(self) -> dict[str, Tensor]:
+        dense = torch.contiguous_format
+        return {name: t.clone(memory_format=dense) for name, t in self.state_dict().items()}
+
     def with_penalty(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
         """The scores, and what the network itself adds to the loss."""
         own = getattr(self.network, "with_penalty", None)

@@ -1,7 +1,7 @@
 """How a network is trained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from capsbench.errors import require, require_between
 
@@ -28,6 +28,8 @@ class Train:
     batch: int = 1
     seed: int = 0
     augment: Augment = Augment()
+    checkpoint_seconds: float = field(default=60.0, compare=False)
+    """It changes no result, so it is no part of a trial's id."""
 
     def __post_init__(self) -> None:
         require(None in (self.epochs, self.steps), "steps", "and epochs are both given; keep one")
@@ -36,6 +38,11 @@ class Train:
         require_between(self, "size", 4, 2048)
         require_between(self, "batch", 1, 1024)
         require_between(self, "seed", 0, 2**32 - 1)
+        require_between(self, "checkpoint_seconds", 0, 10**7)
+
+    @property
+    def epoch_count(self) -> int:
+        return VALIDATIONS_IN_A_STEP_BUDGET if self.steps else self.epochs or DEFAULT_EPOCHS
 
     def steps_per_pass(self, frames: int) -> int:
         return math.ceil(frames / self.batch)
@@ -45,6 +52,5 @@ class Train:
 
     def validation_steps(self, frames: int) -> list[int]:
         """The steps after which the network is validated. Each ends an epoch."""
-        total = self.total_steps(frames)
-        count = VALIDATIONS_IN_A_STEP_BUDGET if self.steps else self.epochs or DEFAULT_EPOCHS
+        total, count = self.total_steps(frames), self.epoch_count
         return sorted({math.ceil(total * point / count) for point in range(1, count + 1)})

@@ -1,9 +1,9 @@
 """Estimate the time that a round of trials has left, from the pace of those that have begun."""
 
-import heapq
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from capsbench.study.forecast import finish_time
 from capsbench.study.trials import Trial
 
 
@@ -12,7 +12,7 @@ class _Mark(NamedTuple):
     seconds: float
 
 
-class Estimate:
+class Pace:
     def __init__(self, trials: Iterable[Trial]) -> None:
         self.slots = 1
         self._open = {t.id: t for t in sorted(trials, key=lambda trial: -trial.work)}
@@ -20,12 +20,12 @@ class Estimate:
         self._marks: dict[str, _Mark] = {}
         self._paces: dict[str, tuple[float, float]] = {}
 
-    def advance(self, trial_id: str, step: int, now: float) -> None:
+    def advance(self, trial_id: str, step: int, now: float, afresh: bool = False) -> None:
         # Pace counts from the first step's end, which leaves out loading and compiling.
         before = self._marks.get(trial_id, _Mark(0, now))
         if step == before.step:
             return
-        if before.step:
+        if 0 < before.step < step and not afresh:
             trial = self._open[trial_id]
             for kind in (trial.model.name, ""):
                 seconds, work = self._paces.get(kind, (0, 0))
@@ -49,8 +49,8 @@ class Estimate:
     def seconds_left(self) -> float | None:
         if not self._paces:
             return None
-        ends = [0.0] * self.slots
-        for trial in self._open.values():
-            seconds, work = self._paces.get(trial.model.name, self._paces[""])
-            heapq.heapreplace(ends, ends[0] + self._work_left(trial) * seconds / work)
-        return max(ends)
+        return finish_time(map(self._seconds_left, self._open.values()), self.slots)
+
+    def _seconds_left(self, trial: Trial) -> float:
+        seconds, work = self._paces.get(trial.model.name, self._paces[""])
+        return self._work_left(trial) * seconds / work

@@ -1,0 +1,39 @@
+"""How every command prints, and how it ends on bad input."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from capsbench.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+
+def show(text: "Text") -> None:
+    if sys.stdout.isatty():
+        from rich.console import Console
+
+        Console().print(text, end="", soft_wrap=True)
+    else:
+        typer.echo(text.plain, nl=False)
+
+
+@contextmanager
+def messages(when_interrupted: str = "Stopped.") -> Iterator[None]:
+    """End with one message and no traceback on bad input, file faults and Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        typer.echo(when_interrupted, err=True)
+        raise typer.Exit(130) from None

@@ -1,0 +1,168 @@
+"""The commands that take a study file."""
+
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from capsbench.cli.output import messages, show
+from capsbench.errors import InputError
+
+if TYPE_CHECKING:
+    from capsbench.runner.rounds import Request, Runner
+
+
+class Profile(StrEnum):
+    preview = "preview"
+    full = "full"
+
+
+StudyFile = Annotated[
+    str, Argument(metavar="STUDY", help="A YAML file, or a shipped study's name.")
+]
+Data = Annotated[
+    list[str] | None, Option(metavar="NAME=PATH", help="Bind a data name; may be repeated.")
+]
+Out = Annotated[
+    str, Option(metavar="DIR", help="A folder or bucket for the store and all results.")
+]
+ProfileOption = Annotated[
+    Profile | None, Option(help="By default preview on the built-in simulator, otherwise full.")
+]
+Address = Annotated[
+    str | None,
+    Option(metavar="A", help="HOST:PORT joins a cluster; http://HOST:PORT submits a job."),
+]
+Gpus = Annotated[
+    float | None, Option(help="GPUs for each worker: 0, a fraction, or by default 1 if any.")
+]
+Cpus = Annotated[int | None, Option(help="Cores for each worker.")]
+Workers = Annotated[int, Option(help="Workers that share each trial's batches.")]
+Wait = Annotated[
+    float, Option(metavar="SECONDS", min=0, help="Wait this long for a node that fits.")
+]
+RetryFailed = Annotated[
+    bool, Option("--retry-failed", help="Also repeat trials that diverged or ran out of memory.")
+]
+Estimates = Annotated[bool, Option(help="Time a few steps, to estimate time, memory and disk.")]
+
+
+def run(
+    study: StudyFile,
+    data: Data = None,
+    out: Out = "runs",
+    profile: ProfileOption = None,
+    address: Address = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    workers: Workers = 1,
+    wait: Wait = 0,
+    retry_failed: RetryFailed = False,
+    estimate: Estimates = True,
+    detach: Annotated[bool, Option("--detach", help="Return once a job is submitted.")] = False,
+) -> None:
+    """Train what is missing, then print the report."""
+    from capsbench.cli.progress import RunView
+    from capsbench.reporting.terminal import render_report
+    from capsbench.runner.rounds import TrialsFailedError
+
+    with messages("Stopped. Trials are stored or checkpointed; run the same command to go on."):
+        request = _request(
+            study, data, out, profile, retry_failed, address, gpus, cpus, workers, wait
+        )
+        if request.resources.submits:
+            _submit(request, ["run", *["--no-estimate"] * (not estimate)], detach)
+        if detach:
+            raise InputError("--detach is for the Jobs API; give --address http://HOST:PORT")
+        try:
+            results, status = _runner(request).run(RunView(estimate).watch), 0
+        except TrialsFailedError as error:
+            results, status = error.results, 1
+        show(render_report(results))
+        typer.echo(f"\nTables: {results.folder}", err=True)
+    raise typer.Exit(status)
+
+
+def plan(
+    study: StudyFile,
+    data: Data = None,
+    out: Out = "runs",
+    profile: ProfileOption = None,
+    address: Address = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    workers: Workers = 1,
+    wait: Wait = 0,
+    retry_failed: RetryFailed = False,
+    estimate: Estimates = True,
+    as_json: Annotated[bool, Option("--json", help="Print every trial and its frames.")] = False,
+) -> None:
+    """Show the trials, their splits, what is done and what the rest will take. Stores nothing."""
+    from textwrap import fill
+
+    from capsbench.cli.progress import estimate_line
+    from capsbench.reporting.terminal import render_plan
+    from capsbench.study.resolved import describe, trial_list_json
+
+    with messages():
+        request = _request(
+            study, data, out, profile, retry_failed, address, gpus, cpus, workers, wait
+        )
+        if request.resources.submits:
+            _submit(
+                request, ["plan", *["--no-estimate"] * (not estimate), *["--json"] * as_json], False
+            )
+        runner = _runner(request)
+        resolved = describe(planned := runner.plan())
+        if as_json:
+            sys.stdout.writelines(trial_list_json(resolved))
+            return
+        show(render_plan(resolved))
+        with runner.cluster() as cluster:
+            if estimate and (line := estimate_line(planned, cluster)):
+                typer.echo(f"\n{fill(line, 80)}")
+
+
+def _request(
+    study: str,
+    data: list[str] | None,
+    out: str,
+    profile: Profile | None,
+    retry_failed: bool,
+    *wanted: Any,
+) -> "Request":
+    from capsbench.cluster.resources import Resources
+    from capsbench.runner.rounds import Request
+
+    bound: dict[str, str] = {}
+    for binding in data or []:
+        name, _, path = binding.partition("=")
+        if not (name and path):
+            raise InputError(
+                f"--data {binding}: write NAME=PATH, with the study's name for its data"
+            )
+        if bound.setdefault(name, path) != path:
+            raise InputError(f"--data binds '{name}' twice; keep one")
+    chosen = profile.value if profile else None
+    return Request.of(study, bound, out, chosen, Resources(*wanted), retry_failed)
+
+
+def _runner(request: "Request") -> "Runner":
+    from capsbench.cli.progress import waiting
+    from capsbench.runner.rounds import Runner
+
+    with waiting("Checking the study and its data"):
+        return Runner(request)
+
+
+def _submit(request: "Request", command: list[str], detach: bool) -> None:
+    from capsbench.runner.submit import submit
+
+    with messages("Disconnected. A job that was submitted goes on."):
+        raise typer.Exit(submit(request, command, detach, _relay))
+
+
+def _relay(line: str, is_output: bool) -> None:
+    typer.echo(line, nl=False, err=not is_output)

@@ -1,0 +1,141 @@
+"""Drive Ray from a child process, which keeps its output and settings apart from the user's."""
+
+import pickle
+import secrets
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from capsbench.cluster.events import Event
+from capsbench.cluster.private import private_environment, require_reachable
+from capsbench.cluster.resources import Resources
+from capsbench.errors import InputError
+from capsbench.store.location import Location
+from capsbench.store.trials import TrialStore
+from capsbench.study.forecast import Cost
+from capsbench.study.trials import Trial
+
+MOST_FRUITLESS_STARTS = 4
+
+
+class Brief(NamedTuple):
+    """What stays the same for all the rounds of a run."""
+
+    run: str
+    store: TrialStore
+    marker: Location | None
+    """A file that each node must see. None if nothing will be stored."""
+    resources: Resources
+    width: int
+    """How many of the study's trials could ever run at once."""
+
+
+class DriverLostError(RuntimeError):
+    pass
+
+
+class Cluster:
+    """A private Ray or a joined cluster. It starts at its first use, and stops with the block."""
+
+    def __init__(
+        self, store: TrialStore, marker: Location | None, resources: Resources, width: int
+    ) -> None:
+        self.brief = Brief(secrets.token_hex(8), store, marker, resources, width)
+        self._stack, self._log = ExitStack(), Path()
+        self._driver: subprocess.Popen | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._driver = None
+        self._stack.close()
+
+    def probe(self, trials: Sequence[Trial]) -> tuple[dict[str, Cost], int, str]:
+        """The trials' costs by id, how many run at once, and on what."""
+        return self._ask("probe", trials, lambda event: None)
+
+    def submit(
+        self, folder: Path, command: list[str], detach: bool, on_line: Callable[[str, bool], object]
+    ) -> int:
+        def relay(event: Event) -> None:
+            on_line(event.text, event.kind == "step")
+
+        return self._ask("submit", (folder, command, detach), relay)
+
+    def run(self, trials: Sequence[Trial], on_event: Callable[[Event], None]) -> None:
+        """Return once every trial has had a `finished` or a `failed` event."""
+        unsettled, fruitless = {trial.id: trial for trial in trials}, 0
+
+        def note(event: Event) -> None:
+            nonlocal fruitless
+            if event.kind in ("finished", "failed"):
+                unsettled.pop(event.trial, None)
+            if event.kind in ("finished", "failed") or (event.kind == "step" and event.number):
+                fruitless = 0
+            on_event(event)
+
+        while unsettled:
+            try:
+                self._ask("run", list(unsettled.values()), note)
+            except DriverLostError as error:
+                fruitless += 1
+                if fruitless < MOST_FRUITLESS_STARTS:
+                    on_event(Event("warning", text="the scheduler was lost, and starts again"))
+                    continue
+                for trial_id in list(unsettled):
+                    note(Event("failed", trial_id, text=f"Ray stopped early: {error}"))
+
+    def _ask(self, action: str, subject: object, on_event: Callable[[Event], None]) -> Any:
+        requests: list[object] = [(action, subject)]
+        if self._driver is None:
+            self._driver = self._stack.enter_context(self._started())
+            requests.insert(0, self.brief)
+        assert self._driver.stdin and self._driver.stdout
+        with suppress(BrokenPipeError):
+            for request in requests:
+                pickle.dump(request, self._driver.stdin)
+            self._driver.stdin.flush()
+        while True:
+            try:
+                answer = pickle.load(self._driver.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+                self.__exit__()
+                raise DriverLostError(last_words) from None
+            if isinstance(answer, InputError):
+                raise answer
+            if not isinstance(answer, Event):
+                return answer
+            on_event(answer)
+
+    @contextmanager
+    def _started(self) -> Iterator[subprocess.Popen]:
+        address = self.brief.resources.address
+        if address not in (None, "auto"):
+            require_reachable(str(address))
+        with private_environment(address) as environment:
+            self._log = Path(environment["HOME"], "driver.log")
+            with self._log.open("wb") as noise:
+                driver = subprocess.Popen(
+                    [sys.executable, "-m", "capsbench.cluster.driver"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=noise,
+                    env=environment,
+                    cwd=self._log.parent,
+                    start_new_session=True,
+                )
+            try:
+                yield driver
+            finally:
+                try:
+                    # Closing its input tells the driver to checkpoint the trials and stop Ray.
+                    driver.communicate()
+                finally:
+                    # After a second Ctrl-C. Ray's processes end with the one that started them.
+                    driver.kill()
+                    driver.wait()

@@ -1,0 +1,133 @@
+"""Be one node of a cluster until told to stop. It ends its own processes, and no one else's."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from capsbench.cluster import private
+from capsbench.errors import InputError
+
+CHECKPOINT_GRACE_SECONDS = 20
+TRAINING_PROCESSES = ("ray::Ticket", "ray::RayTrainWorker")
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    ip: str
+    join: str | None = None
+    port: int = 6379
+    jobs_port: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    memory_gb: float | None = None
+
+
+def _free_port(ip: str, port: int) -> int:
+    try:
+        with socket.create_server((ip, port)) as server:
+            return server.getsockname()[1]
+    except OSError as error:
+        mend = "give one of this machine's addresses, and a free port or 0"
+        raise InputError(
+            f"cannot listen on {ip}:{port} ({os.strerror(error.errno or 0)}); {mend}"
+        ) from None
+
+
+def _options(node: NodeSettings, port: int, home: str) -> dict[str, object]:
+    memory = node.memory_gb and node.memory_gb * 1e9
+    options: dict[str, object] = {
+        "node-ip-address": node.ip,
+        "temp-dir": home,
+        "num-cpus": private.usable_cores() if node.cpus is None else node.cpus,
+        "num-gpus": node.gpus,
+        "memory": memory and int(0.8 * memory),
+        "object-store-memory": memory and int(0.2 * memory),
+        # The system picks free ports, so that other people's Ray on this machine is no obstacle.
+        **dict.fromkeys(["min-worker-port", "max-worker-port"], 0),
+        "dashboard-agent-listen-port": _free_port(node.ip, 0),
+    }
+    if node.join:
+        return options | {"address": node.join}
+    return options | {
+        "port": port,
+        "include-dashboard": node.jobs_port is not None,
+        "dashboard-host": "127.0.0.1",
+        "dashboard-port": node.jobs_port,
+    }
+
+
+def serve(node: NodeSettings, on_ready: Callable[[str], None]) -> None:
+    """`on_ready` gets the head's address. Returns only by an exception, such as Ctrl-C's."""
+    if not private.cluster_token():
+        raise InputError(f"a cluster needs a token; {private.TOKEN_MEND}")
+    if node.join and node.jobs_port is not None:
+        raise InputError("--jobs-port is for the head; leave it out with --join")
+    if node.join:
+        private.require_reachable(node.join)
+    if node.jobs_port is not None:
+        _free_port("127.0.0.1", node.jobs_port)
+    port = _free_port(node.ip, 0 if node.join else node.port)
+    with private.private_environment(f"{node.ip}:{port}") as environment:
+        log = Path(environment["HOME"], "node.log")
+        options = _options(node, port, environment["HOME"])
+        command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block"]
+        command += [] if node.join else ["--head"]
+        command += [f"--{key}={value}" for key, value in options.items() if value is not None]
+        # Jobs run `python`, which must be this one.
+        environment["PATH"] = os.pathsep.join(
+            [str(Path(sys.executable).parent), *os.get_exec_path()]
+        )
+        with log.open("wb") as output:
+            ray = psutil.Popen(
+                command,
+                env=environment,
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        try:
+            while ray.poll() is None and b"This command will now block" not in log.read_bytes():
+                time.sleep(0.1)
+            if ray.poll() is None:
+                on_ready(node.join or f"{node.ip}:{port}")
+            ray.wait()
+        finally:
+            _stop(ray)
+        words = log.read_text(errors="replace").strip().splitlines()
+        cause = next((line for line in reversed(words) if "Error" in line), "its head may be gone")
+        raise InputError(f"Ray stopped on this node: {cause.strip()}")
+
+
+def _stop(ray: psutil.Process) -> None:
+    """Trials hear first, and checkpoint while Ray is still up."""
+    with suppress(psutil.NoSuchProcess):
+        family = [ray, *ray.children(recursive=True)]
+        _terminate([each for each in family if _trains(each)], CHECKPOINT_GRACE_SECONDS)
+        family += ray.children(recursive=True)
+        _terminate([ray], 5)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _trains(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline()).startswith(TRAINING_PROCESSES)
+    return False
+
+
+def _terminate(processes: list[psutil.Process], seconds: float) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    psutil.wait_procs(processes, timeout=seconds)

@@ -1,0 +1,44 @@
+"""Hand a study to a cluster's head. Only the study and its own code are uploaded, never data."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from capsbench.cluster.client import Cluster, DriverLostError
+from capsbench.errors import InputError
+from capsbench.runner.rounds import Request
+from capsbench.store.trials import TrialStore
+from capsbench.study.reader import read_study
+
+
+def submit(
+    request: Request, command: Sequence[str], detach: bool, on_line: Callable[[str, bool], object]
+) -> int:
+    """Run `command`, such as ["run"], for the request. Paths are read on the head.
+
+    `on_line` gets each line, and whether it is the job's own output.
+    """
+    study = read_study(request.study, request.data, request.profile, find_data=False)
+    wanted = request.resources
+    options = {
+        "out": request.out.absolute(),
+        "profile": study.profile,
+        "address": "auto",
+        **{name: getattr(wanted, name) for name in ("gpus", "cpus", "workers", "wait")},
+    }
+    arguments = [*command, f"./{request.study.name}", *["--retry-failed"] * request.retry_failed]
+    arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
+    arguments += [f"--data={name}={path.absolute()}" for name, path in study.data.items() if path]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster(TrialStore(request.out), None, wanted, 0) as cluster,
+    ):
+        shutil.copy(request.study, folder)
+        try:
+            status = cluster.submit(Path(folder), arguments, detach, on_line)
+        except DriverLostError as error:
+            raise InputError(f"cannot submit to {wanted.address}: {error}") from None
+    if detach:
+        on_line(f"Follow it with: capsbench status {request.out.absolute() / study.name}\n", False)
+    return status

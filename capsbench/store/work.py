@@ -1,0 +1,115 @@
+"""What the store knows of unfinished trials: checkpoints, failures, and who is training them."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import psutil
+
+from capsbench.errors import InputError
+from capsbench.store import formats
+from capsbench.store.location import Location, put
+
+RENEWAL_SECONDS = 10
+STALE_SECONDS = 60
+
+
+class Failure(NamedTuple):
+    kind: Literal["diverged", "memory", "error"]
+    cause: str
+
+    @property
+    def lasts(self) -> bool:
+        """The same trial would fail in the same way, so no run repeats it unasked."""
+        return self.kind != "error"
+
+
+class Claim(NamedTuple):
+    """Says that a process is training a trial. It is a courtesy: ignoring it corrupts nothing."""
+
+    run: str
+    ticket: str
+    place: str
+    host: str
+    pid: int
+    step: int = 0
+    time: float = 0
+
+    @staticmethod
+    def of_this_process(run: str, ticket: str, place: str) -> "Claim":
+        return Claim(run, ticket, place, socket.gethostname(), os.getpid())
+
+    @property
+    def is_live(self) -> bool:
+        died_here = self.host == socket.gethostname() and not psutil.pid_exists(self.pid)
+        return time.time() - self.time < STALE_SECONDS and not died_here
+
+
+@dataclass(frozen=True)
+class Work:
+    path: Location
+
+    def checkpoint(self, trial_id: str) -> Location:
+        return self.path / f"{trial_id}.checkpoint.safetensors"
+
+    def checkpointed(self) -> set[str]:
+        return self._ids("checkpoint.safetensors")
+
+    def _ids(self, ending: str) -> set[str]:
+        return {file.name.partition(".")[0] for file in self.path.glob(f"[!.]*.{ending}")}
+
+    def _read(self, trial_id: str, ending: str, kind: Any) -> Any:
+        """None for a note that has just gone, or is damaged."""
+        with suppress(InputError, TypeError):
+            return kind(**formats.read_json(self.path / f"{trial_id}.{ending}", ""))
+        return None
+
+    def failure(self, trial_id: str) -> Failure | None:
+        return self._read(trial_id, "failure.json", Failure)
+
+    def failures(self) -> dict[str, Failure]:
+        return {key: found for key in self._ids("failure.json") if (found := self.failure(key))}
+
+    def fail(self, trial_id: str, failure: Failure) -> None:
+        formats.write_json(self.path / f"{trial_id}.failure.json", failure._asdict())
+        if failure.kind == "diverged":
+            self.checkpoint(trial_id).unlink(missing_ok=True)
+
+    def forgive(self, trial_id: str) -> None:
+        (self.path / f"{trial_id}.failure.json").unlink(missing_ok=True)
+
+    def _claim(self, trial_id: str) -> Claim | None:
+        return self._read(trial_id, "claim.json", Claim)
+
+    def live_claims(self) -> dict[str, Claim]:
+        claims = {key: self._claim(key) for key in self._ids("claim.json")}
+        return {key: claim for key, claim in claims.items() if claim and claim.is_live}
+
+    def claim(self, trial_id: str, claim: Claim) -> Claim | None:
+        """Take or renew a claim, unless another run holds the trial: then return that one's."""
+        other = self._claim(trial_id)
+        if other and other.run != claim.run and other.is_live:
+            return other
+        renewed = claim._replace(time=time.time())
+        formats.write_json(self.path / f"{trial_id}.claim.json", renewed._asdict())
+        return None
+
+    def release(self, trial_id: str, claim: Claim) -> None:
+        held = self._claim(trial_id)
+        if held and (held.run, held.ticket) == (claim.run, claim.ticket):
+            (self.path / f"{trial_id}.claim.json").unlink(missing_ok=True)
+
+    @contextmanager
+    def marked(self) -> Iterator[Location]:
+        """A new file, which proves the store writable, and by which nodes know it for the same."""
+        put(marker := self.path / f"{secrets.token_hex(8)}.run", b"")
+        try:
+            yield marker
+        finally:
+            with suppress(OSError):
+                marker.unlink(missing_ok=True)
