@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -78,7 +79,7 @@ def serve(node: NodeSettings, on_ready: Callable[[str], None]) -> None:
     with private.private_environment(f"{node.ip}:{port}") as environment:
         log = Path(environment["HOME"], "node.log")
         options = _options(node, port, environment["HOME"])
-        command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block"]
+        command = [sys.executable, "-u", "-m", __name__, "start", "--block"]
         command += [] if node.join else ["--head"]
         command += [f"--{key}={value}" for key, value in options.items() if value is not None]
         # Jobs run `python`, which must be this one.
@@ -131,3 +132,17 @@ def _terminate(processes: list[psutil.Process], seconds: float) -> None:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
     psutil.wait_procs(processes, timeout=seconds)
+
+
+def _ray_command() -> None:
+    """Ray's own command line, less its refusal to add a node to a cluster on loopback."""
+    private.require_private_environment()
+    from ray.scripts import scripts
+
+    constants = vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True}
+    vars(scripts)["ray_constants"] = SimpleNamespace(**constants)
+    scripts.main()
+
+
+if __name__ == "__main__":
+    _ray_command()

@@ -1,0 +1,23 @@
+# From the repository's root: docker build -f clusters/kuberay/Dockerfile -t capsbench .
+FROM python:3.12-slim
+
+# KubeRay's probes call wget, and Triton compiles a launcher with gcc.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY capsbench /src/capsbench
+COPY studies /src/studies
+RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
+
+RUN useradd --create-home --uid 1000 capsbench
+USER 1000
+WORKDIR /home/capsbench
+
+# KubeRay starts Ray itself. Without this file Ray asks cloud metadata addresses, even with usage
+# statistics off.
+RUN echo '{}' > ray_bootstrap_config.yaml
+ENV HOME=/home/capsbench \
+    NUMBA_CACHE_DIR=/home/capsbench/.cache/numba \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9

@@ -1,0 +1,17 @@
+#!/bin/sh
+# One machine of a cluster. Start the head first; Ctrl-C or SIGTERM checkpoints and stops a node.
+#
+#   head:    node.sh TOKEN_FILE 10.0.0.1 --jobs-port 8265
+#   others:  node.sh TOKEN_FILE 10.0.0.2 --join 10.0.0.1:6379
+#
+# The head makes TOKEN_FILE if it is missing. Copy it to the others, or keep it on a shared disk.
+set -eu
+token=$1 ip=$2
+shift 2
+
+case " $* " in
+*" --join"*) ;;
+*) [ -e "$token" ] || (umask 077 && od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$token") ;;
+esac
+
+RAY_AUTH_TOKEN_PATH=$token exec capsbench node --ip "$ip" "$@"
