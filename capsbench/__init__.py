@@ -6,14 +6,24 @@ from typing import TYPE_CHECKING, Any
 from capsbench.errors import InputError
 
 if TYPE_CHECKING:
-    from capsbench.api import run
+    from capsbench.api import plan, report, run
     from capsbench.models.build import build_model
     from capsbench.runner.rounds import TrialsFailedError
 
-__all__ = ["InputError", "TrialsFailedError", "build_model", "run"]
+__all__ = ["InputError", "TrialsFailedError", "build_model", "plan", "report", "run"]
 
 # Imported on first use, so that reports need no torch, and models no Polars or Ray.
-_HOMES = {"build_model": "models.build", "run": "api", "TrialsFailedError": "runner.rounds"}
+_HOMES = {
+    "build_model": "models.build",
+    "plan": "api",
+    "report": "api",
+    "run": "api",
+    "TrialsFailedError": "runner.rounds",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,21 @@
 """The commands as Python functions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
 
 from capsbench.cluster.resources import Resources
 from capsbench.errors import InputError
 from capsbench.files import PathName
-from capsbench.runner.rounds import Request, Runner
+from capsbench.reporting.analysis import Analysis
+from capsbench.reporting.report import Report
+from capsbench.store.location import locate
 from capsbench.store.results import Results
-from capsbench.study.spec import Profile
+
+if TYPE_CHECKING:
+    from capsbench.study.spec import Profile
 
 
 def run(
@@ -15,7 +23,7 @@ def run(
     *,
     data: Mapping[str, PathName] | None = None,
     out: PathName = "runs",
-    profile: Profile | None = None,
+    profile: "Profile | None" = None,
     address: str | None = None,
     gpus: float | None = None,
     cpus: int | None = None,
@@ -28,7 +36,67 @@ def run(
     The arguments are those of `capsbench run`. Bad input raises `InputError` before any training;
     failed trials raise `TrialsFailedError` once the others have finished.
     """
+    from capsbench.runner.rounds import Request, Runner
+
     resources = Resources(address, gpus, cpus, workers, wait)
     if resources.submits:
         raise InputError(f"{address}: submit jobs with `capsbench run`, or join with HOST:PORT")
     return Runner(Request.of(study, data or {}, out, profile, resources, retry_failed)).run()
+
+
+def plan(
+    study: PathName,
+    *,
+    data: Mapping[str, PathName] | None = None,
+    out: PathName = "runs",
+    profile: "Profile | None" = None,
+) -> pl.DataFrame:
+    """A row for each trial that can be known now, as `capsbench plan --json` lists them.
+
+    `train`, `validation` and `test` hold frame names. Nothing is trained or written.
+    """
+    from capsbench.runner.rounds import Request, Runner
+
+    planned = Runner(Request.of(study, data or {}, out, profile)).plan()
+    names = {
+        fold: {part: [frame.name for frame in frames] for part, frames in fold.parts.items()}
+        for fold in {slot.trial.fold for slot in planned.slots}
+    }
+    numbers = {fold: number for number, fold in enumerate(names)}
+    rows = [
+        {
+            "id": slot.trial.id,
+            "method": slot.method,
+            "setting": planned.cells[slot.cell].title,
+            "candidate": slot.candidate,
+            "fold": slot.trial.fold.index,
+            "seed": slot.trial.train.seed,
+            "params": slot.trial.params,
+            "steps": slot.trial.steps,
+            "finished": slot.trial.id in planned.finished,
+        }
+        for slot in planned.distinct
+    ]
+    splits = pl.DataFrame(list(names.values()))[[numbers[s.trial.fold] for s in planned.distinct]]
+    return pl.DataFrame(rows, infer_schema_length=None).hstack(splits)
+
+
+def report(
+    results: Results | PathName,
+    *,
+    metrics: Sequence[str] = (),
+    classes: Sequence[str] = (),
+    baseline: str | None = None,
+    pictures: bool | None = None,
+    data: Mapping[str, PathName] | None = None,
+    trials: bool = False,
+) -> Report:
+    """Report on what `run` returned, or on a study's folder such as "runs/scarcity".
+
+    The arguments are those of `capsbench report`. The result has the numbers as `table`, and
+    `render`, `save` and `save_figures`.
+    """
+    opened = results if isinstance(results, Results) else Results.open(locate(results))
+    metrics, classes = ([each] if isinstance(each, str) else each for each in (metrics, classes))
+    moved = {name: Path(path).expanduser() for name, path in (data or {}).items()}
+    return Report(Analysis(opened, metrics, classes, baseline), pictures, moved, trials)

@@ -52,12 +52,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(choices[:12])}{', ...' if choices[12:] else ''}"
 
 
-def refuse_all(source: object, problems: Sequence[str]) -> None:
+def refuse_all(source: object, problems: Sequence[str], most: int = MOST_PROBLEMS_LISTED) -> None:
     """Raise one error that lists the problems found in `source`, if there are any."""
     if len(problems) == 1:
         raise InputError(problems[0])
     if problems:
-        lines = [f"{source}: {len(problems)} problems", *problems[:MOST_PROBLEMS_LISTED]]
-        if len(problems) > MOST_PROBLEMS_LISTED:
-            lines.append(f"and {len(problems) - MOST_PROBLEMS_LISTED} more")
+        lines = [f"{source}: {len(problems)} problems", *problems[:most]]
+        if len(problems) > most:
+            lines.append(f"and {len(problems) - most} more")
         raise InputError("\n  ".join(lines))

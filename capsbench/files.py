@@ -5,15 +5,24 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
 from capsbench.errors import InputError
 
 PathName = str | os.PathLike[str]
+
+
+Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Passes items through, and shows how many of that number have gone by, under that name."""
+
+
+def silently(items: Iterable[Any], count: int, name: str) -> Iterable[Any]:
+    return items
 
 
 def cache_folder() -> Path:
@@ -23,6 +32,17 @@ def cache_folder() -> Path:
 def digest(*values: object) -> str:
     """A short, stable hash of JSON values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Changes when the file does."""
+    facts = path.stat()
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+
+def require_new_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists; name a new or empty folder")
 
 
 def read_text(path: Path, most_bytes: int) -> str:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, label
 
 
 class Scores(NamedTuple):
@@ -16,6 +16,7 @@ class Scores(NamedTuple):
     hd95: float | None = None
     assd: float | None = None
     missed: bool = False
+    contour_hd: float | None = None
 
 
 def score_region(
@@ -27,7 +28,7 @@ def score_region(
         return Scores()
     if not all(areas):
         diagonal = float(np.hypot(*np.multiply(true.shape, spacing)))
-        return Scores(0.0, 0.0, diagonal, diagonal, diagonal, diagonal, missed=True)
+        return Scores(0.0, 0.0, diagonal, diagonal, diagonal, diagonal, True, diagonal)
 
     box = _bounding_box(predicted | true)
     regions = predicted[box], true[box]
@@ -49,7 +50,37 @@ def score_region(
         ahd=float(max(d.sum() / area for d, area in zip(outside, areas, strict=True))),
         hd95=float(max(np.percentile(distances, 95) for distances in between_edges)),
         assd=float(np.concatenate(between_edges).mean()),
+        contour_hd=float(max(distances.max() for distances in between_edges)),
     )
+
+
+def area_difference(predicted: np.ndarray, true: np.ndarray) -> float | None:
+    """As a share of the true area. A miss gets the most that any prediction could."""
+    found, wanted = np.count_nonzero(predicted), np.count_nonzero(true)
+    if not wanted:
+        return None
+    return float(abs(found - wanted) / wanted if found else max(1, true.size / wanted - 1))
+
+
+def filled(region: np.ndarray) -> np.ndarray:
+    """The region with its holes."""
+    whole = region.copy()
+    if region.any():
+        box = _bounding_box(region)
+        parts = label(np.pad(~region[box], 1, constant_values=True))[0]
+        whole[box] = (parts != parts[0, 0])[1:-1, 1:-1]
+    return whole
+
+
+def plaque_burden(lumen: np.ndarray, vessel: np.ndarray) -> float | None:
+    """The share of the vessel that is not lumen; None unless both parts are there."""
+    inner, outer = np.count_nonzero(lumen), np.count_nonzero(vessel)
+    return float(1 - inner / outer) if 0 < inner < outer else None
+
+
+def encloses(wall: np.ndarray, lumen: np.ndarray) -> bool:
+    """Whether there is a lumen, and no path leads from it to the image's edge past the wall."""
+    return bool(lumen.any() and filled(wall)[lumen].all())
 
 
 def _bounding_box(mask: np.ndarray) -> tuple[slice, slice]:

@@ -4,6 +4,7 @@ Scalars stay text until a setting's type converts them, so `1e-3` is a number wh
 wanted, and `no`, `007` or `695e0514` are names where a name is wanted.
 """
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -21,6 +22,25 @@ MOST_VALUES = 500_000
 MOST_DEPTH = 20
 
 T = TypeVar("T")
+
+
+class Quoted(str):
+    """Text that was written in quotes."""
+
+
+def natural(value: Any) -> Any:
+    """For values whose type no setting gives: numbers and booleans, unless they are quoted."""
+    if isinstance(value, dict):
+        return {key: natural(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [natural(each) for each in value]
+    if value is None or isinstance(value, Quoted):
+        return value and str(value)
+    if re.fullmatch(r"[-+]?(0|[1-9]\d{0,30})", value):
+        return int(value)
+    if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|[1-9]\d*(?=[eE]))([eE][-+]?\d{1,2})?", value):
+        return float(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
 
 
 class Section(dict[str, Any]):
@@ -85,7 +105,7 @@ class _Converter:
             raise InputError(f"{self._place(node)}: expands past the limit of {limits}")
         if isinstance(node, yaml.ScalarNode):
             is_null = node.style is None and node.value in ("", "~", "null")
-            return None if is_null else node.value
+            return None if is_null else Quoted(node.value) if node.style else node.value
         if isinstance(node, yaml.SequenceNode):
             return [self.convert(item, depth + 1) for item in node.value]
         section = Section(self._place(node))

@@ -2,7 +2,7 @@
 # Runs clusters/plain across two network namespaces with no route out, and lists every address that
 # any process tried to reach. Only the head sees the data. Needs root, ip, unshare and strace.
 set -eu
-if [ "${1:-}" != inside ]; then exec unshare --net --mount --pid --fork --mount-proc "$0" inside; fi
+if [ "${1:-}" != inside ]; then exec unshare --net --mount --pid --kill-child --mount-proc "$0" inside; fi
 recipe=$(cd "$(dirname "$0")/../clusters/plain" && pwd)/node.sh
 cd "$(mktemp -d)"
 mkdir -p /run/netns && mount -t tmpfs none /run/netns

@@ -25,7 +25,7 @@ from clusters import descendants, node, started, token_environment
 
 def kills(folder: Path, environment: dict[str, str], head: Any, count: int = 20) -> None:
     study, store, chance = folder / "study.yaml", TrialStore(folder / "runs"), random.Random(0)
-    train = "steps: 500, checkpoint_seconds: 0.1"
+    train = "steps: 1500, checkpoint_seconds: 0.1"
     study.write_text(STUDY.replace("steps: 20", train) + f"seeds: {list(range(count // 4))}")
     command = ("run", study, "--address", head.address, "--no-estimate", "--out", folder / "runs")
     stored: dict[Path, int] = {}
@@ -40,7 +40,7 @@ def kills(folder: Path, environment: dict[str, str], head: Any, count: int = 20)
         second, run, done = second_node(), new_run(), 0
         while done < count:
             time.sleep(chance.uniform(0.5, 14))
-            assert run.poll() is None, "the study ended before the last kill"
+            assert run.poll() is None, f"it ended before the last kill: {run.stderr.read()}"
             target = chance.choice(["worker", "worker", "node", "driver", "run"])
             victims = {
                 "worker": (descendants(head, "ray::Ticket") + descendants(second, "ray::Ticket"))[

@@ -6,7 +6,111 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from capsbench.cli.output import messages
+from capsbench.cli.output import messages, show
+from capsbench.errors import InputError, refuse_all
+
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A dataset's folder or manifest.")]
+DataName = Annotated[
+    str,
+    Option(
+        "--set", help="In a challenge folder with both sets: ivus20 or ivus40.", show_default=False
+    ),
+]
+Observer = Annotated[
+    str | None, Option(help="For the challenge's test part: obs1, obs2_v1 or obs2_v2.")
+]
+
+
+def init(
+    data: DataPath,
+    patient: Annotated[
+        str | None,
+        Option(metavar="REGEX", help="Finds the patient in a file's name, such as '^[^_]+'."),
+    ] = None,
+    one_file_a_patient: Annotated[
+        bool, Option("--one-file-a-patient", help="No two image files share a patient.")
+    ] = False,
+    to: Annotated[Path, Option(metavar="FILE", help="The study to write.")] = Path("study.yaml"),
+) -> None:
+    """Write a starter study, and a manifest for a folder with images/ and masks/."""
+    from shlex import quote
+
+    from capsbench.cli.tracking import track
+    from capsbench.study.starter import write_starter
+
+    with messages():
+        written = write_starter(data, to, patient, one_file_a_patient, track)
+    typer.echo(f"Wrote {', '.join(map(str, written))}. Next:")
+    typer.echo(f"  capsbench check {quote(str(data))} --overlays overlays.png")
+    typer.echo(f"  capsbench run {quote(str(to))} --profile preview")
+
+
+def check(
+    data: DataPath,
+    overlays: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw some frames with their contours.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+    name: DataName = "data",
+    observer: Observer = None,
+) -> None:
+    """List a dataset's problems, or summarise it."""
+    import json
+
+    from capsbench.cli.tracking import track
+    from capsbench.data import summary
+    from capsbench.data.loading import examine
+    from capsbench.files import atomically
+
+    with messages():
+        if overlays and overlays.suffix.lower() not in (".png", ".pdf"):
+            raise InputError(f"{overlays}: name a .png or .pdf file")
+        problems, dataset, surveys = examine(name, data, observer, track)
+        refuse_all(data, problems, most=len(problems))
+        assert dataset
+        facts = summary.summarise(dataset, surveys)
+        typer.echo(
+            json.dumps(facts) if as_json else "\n".join(summary.summary_lines(dataset, facts))
+        )
+        if overlays:
+            from capsbench.reporting.figures.overlays import contact_sheet
+            from capsbench.reporting.figures.style import save_figure
+
+            title = f"{dataset.path.name} ({dataset.origin})"
+            sheet = contact_sheet(title, summary.sheet_frames(dataset), dataset.classes)
+            with atomically(overlays) as draft, draft.open("wb") as file:
+                save_figure(sheet, file, overlays.suffix.lower()[1:])
+            typer.echo(f"Wrote {overlays}", err=True)
+
+
+def score(
+    predictions: Annotated[
+        Path, Argument(metavar="PREDICTIONS", help="A folder of masks named after their images.")
+    ],
+    data: Annotated[
+        Path, Option("--data", metavar="DATA", help="The dataset with the true masks.")
+    ],
+    to: Annotated[
+        Path, Option(metavar="FILE.parquet", help="Gets a row for each frame and class.")
+    ],
+    name: DataName = "data",
+    observer: Observer = None,
+) -> None:
+    """Score another tool's or observer's masks."""
+    from capsbench.cli.tracking import track
+    from capsbench.data.loading import load_dataset
+    from capsbench.reporting.formats import terminal
+    from capsbench.reporting.tables import means_table
+    from capsbench.scoring import score_folder
+    from capsbench.store.formats import write_table
+
+    with messages():
+        if to.suffix != ".parquet":
+            raise InputError(f"{to}: name a .parquet file")
+        dataset = load_dataset(name, data, observer, track)
+        write_table(to, scores := score_folder(predictions, dataset, track))
+    show(terminal.render([means_table(scores, len(dataset.frames))]))
+    typer.echo(f"\nTable: {to}", err=True)
 
 
 def simulate(

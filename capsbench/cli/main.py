@@ -1,5 +1,7 @@
 """The list of commands."""
 
+from typing import Annotated
+
 import typer
 
 from capsbench.cli import data, machine, results, studies
@@ -11,11 +13,35 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from capsbench.store.provenance import code_version
+
+        typer.echo(f"capsbench {code_version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 for command in (
-    studies.run,
+    data.init,
+    data.check,
     studies.plan,
+    studies.run,
     results.status,
     results.report,
+    results.predict,
+    data.score,
+    studies.studies,
+    studies.schema,
     data.simulate,
     machine.node,
     machine.bench,

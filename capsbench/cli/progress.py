@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Column
 
 from capsbench.cli.pace import Pace
+from capsbench.cli.tracking import console, waiting
 from capsbench.cluster.client import Cluster
 from capsbench.cluster.events import Event
 from capsbench.reporting.wording import (
@@ -26,15 +26,6 @@ from capsbench.study.resolved import describe
 
 PLAIN_LINE_SECONDS = 30
 SUMMARY_SECONDS = 0.5
-
-
-def _console() -> Console:
-    return Console(stderr=True, markup=False, emoji=False, highlight=False)
-
-
-def waiting(text: str) -> AbstractContextManager[object]:
-    console = _console()
-    return console.status(text) if console.is_interactive else nullcontext()
 
 
 def estimate_line(plan: Plan, cluster: Cluster) -> str | None:
@@ -58,14 +49,14 @@ class RunView:
     def watch(
         self, plan: Plan, slots: list[Slot], cluster: Cluster
     ) -> Iterator[Callable[[Event], None]]:
-        console, study = _console(), describe(plan)
+        study = describe(plan)
         name_column = Column(no_wrap=True, overflow="ellipsis", ratio=1)
         bars = Progress(
             TextColumn("{task.description}", markup=False, table_column=name_column),
             BarColumn(16),
             TaskProgressColumn(),
             TextColumn("{task.fields[note]}", markup=False),
-            console=console,
+            console=console(),
             expand=True,
             transient=True,
             refresh_per_second=2,
@@ -77,7 +68,7 @@ class RunView:
         view.say(f"{study_title(study)}: {counted(len(slots), 'trial')} to train{stored}")
         if line:
             view.say(line)
-        with bars if console.is_interactive else nullcontext():
+        with bars if console().is_interactive else nullcontext():
             yield view.show
         view.say("")
 

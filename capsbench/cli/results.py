@@ -3,13 +3,13 @@
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from capsbench.cli.options import Data, bindings
 from capsbench.cli.output import messages, show
-from capsbench.errors import InputError
 
 FOLLOW_SECONDS = 10
 
@@ -18,6 +18,10 @@ Folder = Annotated[str, Argument(metavar="DIR/NAME", help="A study's results fol
 
 class Format(StrEnum):
     terminal = "terminal"
+    md = "md"
+    latex = "latex"
+    csv = "csv"
+    html = "html"
 
 
 def status(
@@ -38,22 +42,96 @@ def status(
             typer.echo()
 
 
-def report(
+def predict(
     folder: Folder,
-    format: Annotated[Format, Option(help="How to lay the report out.")] = Format.terminal,
-    to: Annotated[Path | None, Option(metavar="FILE", help="Write it here instead.")] = None,
+    images: Annotated[Path, Argument(metavar="IMAGES", help="An image, or a folder of them.")],
+    to: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder.")],
+    method: Annotated[str | None, Option(help="By default the best on validation data.")] = None,
+    cell: Annotated[
+        int | None, Option(help="A grid setting, by its number in the CSV report.")
+    ] = None,
+    fold: Annotated[int | None, Option(help="Use this fold, not the ensemble of all.")] = None,
+    spacing_mm: Annotated[
+        float | None, Option(min=1e-6, max=1000, help="In place of the files' own pixel size.")
+    ] = None,
 ) -> None:
-    """Print a study's report again, from its stored tables."""
-    from capsbench.reporting.terminal import render_report
+    """Segment new images, and write masks, contours and areas. For research, not clinical use."""
+    from capsbench.cli.tracking import track
+    from capsbench.prediction.ensemble import Ensemble, choose_trials
+    from capsbench.prediction.outputs import write_predictions
+    from capsbench.reporting import wording
     from capsbench.store.location import locate
     from capsbench.store.results import Results
 
+    def warn(text: str) -> None:
+        typer.echo(f"Warning: {text}.", err=True)
+
     with messages():
-        text = render_report(Results.open(locate(folder)))
-        if to is None:
-            show(text)
-        elif to.suffix not in ("", ".txt"):
-            raise InputError(f"{to}: a terminal report is plain text; name a .txt file")
-        else:
-            to.parent.mkdir(parents=True, exist_ok=True)
-            to.write_text(text.plain, encoding="utf-8")
+        results = Results.open(locate(folder))
+        rows = choose_trials(results, method, cell, fold)
+        chosen, study = rows.row(0, named=True), results.study
+        setting, ensemble = study["cells"][chosen["cell"]], Ensemble(results, rows)
+        labels = {key: chosen[key] for key in ("method", "origin", "profile")}
+        spacing = (spacing_mm, spacing_mm) if spacing_mm else None
+        data = study["data"][setting["data"]]
+        count = write_predictions(ensemble, data, images, to, spacing, labels, track, warn)
+        for flag, words in (
+            ("not_learned", "has not learned every class"),
+            ("still_improving", "was still improving"),
+        ):
+            if rows[flag].any():
+                warn(f"{chosen['method']} {words}")
+    networks = wording.counted(len(ensemble.members), "network")
+    typer.echo(
+        f"Wrote {wording.counted(count, 'frame')} to {to}, with {networks} of {chosen['method']} "
+        f"from {wording.cell_title(study, setting)}.\nFor research, not for clinical use."
+    )
+
+
+def report(
+    folder: Folder,
+    format: Annotated[
+        Format | None, Option(help="By default what --to's suffix names, or terminal.")
+    ] = None,
+    to: Annotated[Path | None, Option(metavar="FILE", help="Write it here instead.")] = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Such as dice,hd95, or all. The first leads.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        Option("--class", metavar="NAME", help="Show this class; may be repeated."),
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="METHOD", help="Measure gains against it.")
+    ] = None,
+    figures: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write the figures here, as PDF and PNG.")
+    ] = None,
+    pictures: Annotated[
+        bool | None, Option(help="Show frames with contours. By default only simulated ones.")
+    ] = None,
+    data: Data = None,
+    trials: Annotated[bool, Option("--trials", help="List the trials behind each cell.")] = False,
+) -> None:
+    """Report on a study from its stored results, without torch or Ray."""
+    from capsbench.api import report
+
+    with messages():
+        metrics = [name.strip() for names in metric or [] for name in names.split(",")]
+        made = report(
+            folder,
+            metrics=metrics,
+            classes=classes or [],
+            baseline=baseline,
+            pictures=pictures,
+            data=bindings(data),
+            trials=trials,
+        )
+        kind: Any = format.value if format else None
+        if to:
+            return made.save(to, kind, figures)
+        if figures:
+            made.save_figures(figures)
+        if kind in (None, "terminal"):
+            return show(made.styled())
+        typer.echo(made.render(kind, figures), nl=False)

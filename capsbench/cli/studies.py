@@ -2,11 +2,13 @@
 
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from capsbench.cli.options import Data, bindings
 from capsbench.cli.output import messages, show
 from capsbench.errors import InputError
 
@@ -21,9 +23,6 @@ class Profile(StrEnum):
 
 StudyFile = Annotated[
     str, Argument(metavar="STUDY", help="A YAML file, or a shipped study's name.")
-]
-Data = Annotated[
-    list[str] | None, Option(metavar="NAME=PATH", help="Bind a data name; may be repeated.")
 ]
 Out = Annotated[
     str, Option(metavar="DIR", help="A folder or bucket for the store and all results.")
@@ -65,7 +64,8 @@ def run(
 ) -> None:
     """Train what is missing, then print the report."""
     from capsbench.cli.progress import RunView
-    from capsbench.reporting.terminal import render_report
+    from capsbench.reporting.analysis import Analysis
+    from capsbench.reporting.report import Report
     from capsbench.runner.rounds import TrialsFailedError
 
     with messages("Stopped. Trials are stored or checkpointed; run the same command to go on."):
@@ -80,7 +80,7 @@ def run(
             results, status = _runner(request).run(RunView(estimate).watch), 0
         except TrialsFailedError as error:
             results, status = error.results, 1
-        show(render_report(results))
+        show(Report(Analysis(results)).styled())
         typer.echo(f"\nTables: {results.folder}", err=True)
     raise typer.Exit(status)
 
@@ -103,7 +103,8 @@ def plan(
     from textwrap import fill
 
     from capsbench.cli.progress import estimate_line
-    from capsbench.reporting.terminal import render_plan
+    from capsbench.reporting.formats import terminal
+    from capsbench.reporting.outline import plan_blocks
     from capsbench.study.resolved import describe, trial_list_json
 
     with messages():
@@ -119,10 +120,43 @@ def plan(
         if as_json:
             sys.stdout.writelines(trial_list_json(resolved))
             return
-        show(render_plan(resolved))
+        show(terminal.render(plan_blocks(resolved)))
         with runner.cluster() as cluster:
             if estimate and (line := estimate_line(planned, cluster)):
                 typer.echo(f"\n{fill(line, 80)}")
+
+
+def studies(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="Print or copy this study.")
+    ] = None,
+    to: Annotated[Path | None, Option(metavar="FILE", help="Copy it here, to edit.")] = None,
+) -> None:
+    """List the shipped studies, or copy one."""
+    from textwrap import fill
+
+    from capsbench.study.shipped import question, shipped_studies, shipped_study
+
+    with messages():
+        if name is None and to is None:
+            for each, path in shipped_studies().items():
+                typer.echo(fill(f"{each:<16}{question(path)}", 80, subsequent_indent=" " * 16))
+            return
+        text = shipped_study(name or "").read_text(encoding="utf-8")
+        if to is None:
+            return typer.echo(text, nl=False)
+        to = to / f"{name}.yaml" if to.is_dir() else to
+        if to.exists():
+            raise InputError(f"{to}: already exists; name another file")
+        to.write_text(text, encoding="utf-8")
+        typer.echo(f"Wrote {to}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of study files, for editors."""
+    from capsbench.study.schema import schema_text
+
+    typer.echo(schema_text(), nl=False)
 
 
 def _request(
@@ -136,25 +170,16 @@ def _request(
     from capsbench.cluster.resources import Resources
     from capsbench.runner.rounds import Request
 
-    bound: dict[str, str] = {}
-    for binding in data or []:
-        name, _, path = binding.partition("=")
-        if not (name and path):
-            raise InputError(
-                f"--data {binding}: write NAME=PATH, with the study's name for its data"
-            )
-        if bound.setdefault(name, path) != path:
-            raise InputError(f"--data binds '{name}' twice; keep one")
     chosen = profile.value if profile else None
-    return Request.of(study, bound, out, chosen, Resources(*wanted), retry_failed)
+    return Request.of(study, bindings(data), out, chosen, Resources(*wanted), retry_failed)
 
 
 def _runner(request: "Request") -> "Runner":
-    from capsbench.cli.progress import waiting
+    from capsbench.cli.tracking import track, waiting
     from capsbench.runner.rounds import Runner
 
     with waiting("Checking the study and its data"):
-        return Runner(request)
+        return Runner(request, track)
 
 
 def _submit(request: "Request", command: list[str], detach: bool) -> None:

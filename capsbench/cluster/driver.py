@@ -16,6 +16,7 @@ from capsbench.cluster.private import require_private_environment, start_ray
 from capsbench.errors import InputError
 
 CHECKPOINT_GRACE_SECONDS = 25
+SHUTDOWN_SECONDS = 20
 
 
 class _Parent:
@@ -46,7 +47,10 @@ class _Parent:
         deadline = time.monotonic() + CHECKPOINT_GRACE_SECONDS
         while self.is_training and time.monotonic() < deadline:
             time.sleep(0.05)
-        os.kill(os.getpid(), signal.SIGUSR2)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+        # Should Ray not stop in good order, its processes end with this one.
+        time.sleep(SHUTDOWN_SECONDS)
+        os._exit(1)
 
 
 def _serve(parent: _Parent, scratch: Path) -> None:
@@ -74,6 +78,7 @@ def main() -> None:
     require_private_environment()
     # Ray and shells change what SIGINT does, and Tune takes SIGUSR1.
     signal.signal(signal.SIGUSR2, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     parent_id, scratch, parent = os.getppid(), Path(os.environ["HOME"]), _Parent()
     try:
         _serve(parent, scratch)

@@ -11,7 +11,7 @@ from PIL import Image
 from capsbench.data import challenge, description, manifest
 from capsbench.data.simulator.sets import SETS, VERSION
 from capsbench.errors import InputError, suggest
-from capsbench.files import atomically, cache_folder
+from capsbench.files import atomically, cache_folder, require_new_folder
 
 
 def simulated_folder(name: str) -> Path:
@@ -24,8 +24,7 @@ def simulated_folder(name: str) -> Path:
 def write_simulated(name: str, folder: Path, seed: int) -> None:
     if name not in SETS:
         raise InputError(f"'{name}' is not a simulated set; {suggest(name, SETS)}")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists; name a new or empty folder")
+    require_new_folder(folder)
     _write(name, folder.resolve(), seed)
 
 
@@ -35,7 +34,7 @@ def _write(name: str, folder: Path, seed: int) -> None:
             (draft / kind).mkdir(parents=True)
         patients = pool.map(partial(_write_patient, draft, name, seed), SETS[name].patients)
         with (draft / manifest.FILE_NAME).open("w", newline="") as file:
-            csv.writer(file).writerows([manifest.REQUIRED, *(r for rows in patients for r in rows)])
+            csv.writer(file).writerows([manifest.COLUMNS, *(r for rows in patients for r in rows)])
         facts = {
             "simulated": True,
             "classes": challenge.CLASSES,

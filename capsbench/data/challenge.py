@@ -2,10 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import Literal
 
 from capsbench.data.contours import LUMEN, WALL
-from capsbench.data.frames import Entry, Spacing
+from capsbench.data.frames import Annotation, Entry, Spacing
 from capsbench.errors import InputError
+
+Observer = Literal["obs1", "obs2_v1", "obs2_v2"]
 
 PARTS = ("Training_Set", "Test_Set")
 SETS = {"ivus20": "Data_set_B", "ivus40": "Data_set_A"}
@@ -25,7 +28,7 @@ def choose_set(folder: Path, data_name: str) -> str:
     if data_name not in SETS and len(present) > 1:
         raise InputError(
             f"{folder}: holds sets A and B; write 'data: ivus20' (B) or 'data: ivus40' (A) in the "
-            "study, and bind that name to this folder with --data"
+            "study, and bind that name to this folder with --data; elsewhere, use --set"
         )
     return SETS.get(data_name, present[0])
 
@@ -46,11 +49,15 @@ def class_names(description: Path, named: dict[int, str]) -> dict[int, str]:
     return named or CLASSES
 
 
-def read_challenge(folder: Path, data_set: str) -> list[Entry]:
-    """The labelled frames of both parts, with the first observer's contours."""
+def read_challenge(folder: Path, data_set: str, observer: str | None) -> list[Entry]:
+    """The labelled frames of both parts. Only the test part has several observers."""
     entries = []
     for root in (folder / part / data_set for part in PARTS):
-        labels = root / "LABELS" if (root / "LABELS").is_dir() else root / "LABELS_obs1"
+        labels = root / f"LABELS_{observer or 'obs1'}"
+        if root.parent.name == PARTS[0] or not observer:
+            labels = root / "LABELS" if (root / "LABELS").is_dir() else labels
+        elif not labels.is_dir():
+            raise InputError(f"{labels}: no such folder, so there is no observer {observer}")
         images = {p.stem: p for p in root.glob("DCM/frame_*") if p.suffix.lower() == ".png"}
         # A contour without its image is listed too, so that the missing file is reported.
         contoured = {path.stem.removeprefix("lum_") for path in labels.glob("lum_*.txt")}
@@ -59,7 +66,7 @@ def read_challenge(folder: Path, data_set: str) -> list[Entry]:
             if not (match := LABELLED_FRAME.fullmatch(stem)):
                 raise InputError(f"{contours[0]}: expected a name like lum_frame_01_0001_003.txt")
             image = images.get(stem, root / "DCM" / f"{stem}.png")
-            entries.append(Entry(image, contours, match["patient"]))
+            entries.append(Entry(image, Annotation(contours), match["patient"]))
     if not entries:
         raise InputError(f"{folder}: {data_set} has no frames like DCM/frame_01_0001_003.png")
     return entries

@@ -30,7 +30,7 @@ def stray_values(
     for entry, survey in zip(entries, surveys, strict=True):
         if stray := [value for value in survey.values if value and value not in classes]:
             yield (
-                f"{entry.annotation[0]}: values {_listed(stray)} are not among the classes "
+                f"{entry.annotation.files[0]}: values {_listed(stray)} are not among the classes "
                 f"{_listed(list(classes))}; save it without smoothing, or name them in {FILE_NAME}"
             )
 
@@ -41,7 +41,7 @@ def leaks(entries: Sequence[Entry], surveys: Sequence[Survey]) -> Iterator[str]:
         first = first_seen.setdefault(survey.image_digest, entry)
         if first.patient != entry.patient and not survey.is_blank:
             yield (
-                f"{entry.image} (patient {entry.patient}) has the same pixels as {first.image} "
+                f"{entry} (patient {entry.patient}) has the same pixels as {first} "
                 f"(patient {first.patient}), which would leak between splits; remove one"
             )
 

@@ -50,8 +50,8 @@ def fill_contour(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return changes.cumsum(1)[:, :-1] > 0
 
 
-def vessel_mask(lumen: Path, vessel: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """The wall is inside the vessel's contour and outside the lumen's. The lumen wins."""
+def vessel_mask(lumen: Path, vessel: Path, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+    """The mask, and whether the lumen crosses the vessel's contour. Where it does, it wins."""
     mask = np.zeros(shape, np.uint8)
     for path, label in ((vessel, WALL), (lumen, LUMEN)):
         points, size = read_contour(path), np.array(shape[::-1])
@@ -59,7 +59,8 @@ def vessel_mask(lumen: Path, vessel: Path, shape: tuple[int, ...]) -> np.ndarray
         if (abs(points - size / 2) > 0.6 * size).any() or not inside.any():
             image = f"{shape[1]} x {shape[0]} image"
             raise InputError(f"{path}: the contour does not fit its {image}; give it in pixels")
+        crosses = not mask[inside].all()
         mask[inside] = label
     if not (mask == WALL).any():
         raise InputError(f"{lumen}: encloses all of {vessel.name}; are the two files swapped?")
-    return mask
+    return mask, crosses

@@ -1,9 +1,10 @@
 """Frames and datasets. They name files and content; pixels are read when they are needed."""
 
 import hashlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,39 +12,65 @@ import numpy as np
 from capsbench.data.contours import vessel_mask
 from capsbench.data.images import read_image, read_mask
 from capsbench.errors import InputError
+from capsbench.files import digest, stamp
 
 Spacing = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A frame as a reader lists it. `annotation` is a mask, or the lumen and vessel contours."""
+class Annotation:
+    """A mask, or the contours of the lumen and the vessel."""
 
-    image: Path
-    annotation: tuple[Path] | tuple[Path, Path]
-    patient: str
-    spacing: Spacing | None = None
+    files: tuple[Path, ...]
+    index: int | None = None
+    """The frame's place in a stack of masks."""
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """The image, and the mask's stored values."""
-        image = read_image(self.image)
-        if len(self.annotation) == 2:
-            return image, vessel_mask(*self.annotation, image.shape)
-        mask = read_mask(self.annotation[0])
-        if mask.shape != image.shape:
-            sizes = [f"{width} x {height}" for height, width in (mask.shape, image.shape)]
-            raise InputError(f"{self.annotation[0]}: is {sizes[0]}, but its image is {sizes[1]}")
-        return image, mask
+    def read(self, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+        """The stored values, and whether the contours cross."""
+        if len(self.files) == 2:
+            return vessel_mask(self.files[0], self.files[1], shape)
+        mask = read_mask(self.files[0], self.index)
+        if mask.shape != shape:
+            sizes = [f"{width} x {height}" for height, width in (mask.shape, shape)]
+            raise InputError(f"{self.files[0]}: is {sizes[0]}, but its image is {sizes[1]}")
+        return mask, False
 
     def file_digest(self) -> str:
-        hashed = hashlib.sha256()
-        for path in (self.image, *self.annotation):
-            try:
-                with path.open("rb") as file:
-                    hashed.update(hashlib.file_digest(file, "sha256").digest())
-            except OSError as error:
-                raise InputError(f"{path}: {error.strerror}") from None
-        return hashed.hexdigest()
+        return digest([_file_digest(path, self.index) for path in self.files])
+
+
+def _file_digest(path: Path, index: int | None) -> str:
+    """A stack is hashed once, and not again for each of its frames."""
+    try:
+        return _hashed(path) if index is None else f"{_hashed_once(path, stamp(path))}/{index}"
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _hashed(path: Path, version: object = None) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+_hashed_once = lru_cache(maxsize=4096)(_hashed)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A frame as a reader lists it."""
+
+    image: Path
+    annotation: Annotation
+    patient: str
+    spacing: Spacing | None = None
+    index: int | None = None
+    """The frame's place in a file that holds several."""
+
+    def __str__(self) -> str:
+        return str(self.image) if self.index is None else f"{self.image}, frame {self.index + 1}"
+
+    def file_digest(self) -> str:
+        return digest(_file_digest(self.image, self.index), self.annotation.file_digest())
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +85,11 @@ class Frame:
     mask_values: tuple[int, ...]
     """The mask value of each class, background first."""
     has_foreground: bool
+    shape: tuple[int, int]
     picture: str | None = None
     """Stands for the image's pixels alone; None when they are all alike."""
+    lumen: int | None = None
+    """The lumen's class number, if the classes are those of IVUS."""
 
     @property
     def patient(self) -> str:
@@ -67,12 +97,25 @@ class Frame:
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The image, and its class numbers as uint8."""
-        image, mask = self.entry.read()
+        image = read_image(self.entry.image, self.entry.index)
+        mask = self.entry.annotation.read(image.shape)[0]
         if self.entry.file_digest() != self.file_digest:
             raise InputError(f"{self.entry.image}: this frame changed during the run; run again")
-        classes = np.zeros(max(self.mask_values) + 1, np.uint8)
-        classes[list(self.mask_values)] = range(len(self.mask_values))
-        return image, classes[mask]
+        return image, class_numbers(mask, self.mask_values)
+
+
+def class_numbers(mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
+    classes = np.zeros(max(values) + 1, np.uint8)
+    classes[list(values)] = range(len(values))
+    return classes[mask]
+
+
+def lumen_number(classes: Iterable[str]) -> int | None:
+    """IVUS has two classes: `lumen`, and one that is named for the wall, plaque or media."""
+    names = [name.lower() for name in classes]
+    if len(names) == 2 and "lumen" in names and re.search("wall|plaque|media", " ".join(names)):
+        return names.index("lumen") + 1
+    return None
 
 
 Loader = Callable[[Frame], tuple[np.ndarray, np.ndarray]]
@@ -89,6 +132,8 @@ class Dataset:
     simulated: bool
     challenge_set: str | None = None
     """The challenge's two sets are different people under the same numbers."""
+    knows_patients: bool = True
+    """If not, each frame stands for a patient, which will do for scoring but not for splits."""
 
     @cached_property
     def by_patient(self) -> dict[str, list[Frame]]:
@@ -96,6 +141,10 @@ class Dataset:
         for frame in self.frames:
             groups.setdefault(frame.patient, []).append(frame)
         return groups
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([(f.name, f.patient, f.content, f.spacing) for f in self.frames])
 
     @property
     def origin(self) -> str:

@@ -1,60 +1,170 @@
-"""Decode frames and masks from image files."""
+"""Decode frames and masks from picture, NumPy and DICOM files."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from capsbench.errors import InputError
+from capsbench.files import stamp
 
 MOST_PIXELS = 8192 * 8192
+SINGLE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
+TIFF_SUFFIXES = (".tif", ".tiff")
+SUFFIXES = (*SINGLE_SUFFIXES, *TIFF_SUFFIXES, ".npy", ".dcm", ".dicom")
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+warnings.filterwarnings("ignore", module=r"PIL\.|pydicom\.")
+
+
+def is_dicom(path: Path) -> bool:
+    """Scanners often write DICOM files without a suffix."""
+    if path.suffix.lower() in SUFFIXES:
+        return path.suffix.lower() in (".dcm", ".dicom")
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def without_suffix(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in SUFFIXES else path
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = InputError(f"{path}: more than the limit of {MOST_PIXELS:,} pixels")
+def _decoding(path: Path) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise too_large
-            if getattr(image, "n_frames", 1) > 1:
-                raise InputError(f"{path}: holds several frames; save one frame a file")
-            yield image
+        yield
+    except InputError:
+        raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        _require_small(path, MOST_PIXELS + 1)
     except UnidentifiedImageError:
-        raise InputError(f"{path}: not a PNG, TIFF, JPEG or BMP image") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise InputError(f"{path}: not a PNG, TIFF, JPEG, BMP, NumPy or DICOM image") from None
+    # Each decoder has its own errors for a damaged file.
+    except Exception as error:
+        cause = (
+            getattr(error, "strerror", None)
+            or f"cannot be read ({' '.join(str(error).split())[:200]})"
+        )
+        raise InputError(f"{path}: {cause}") from None
 
 
-def read_image(path: Path) -> np.ndarray:
-    """Grey levels as float32, from 0 to 1 for 8-bit and 16-bit files."""
-    with _opened(path) as image:
-        if not image.mode.startswith(("I", "F")):
-            return np.asarray(image.convert("L"), np.float32) / 255
-        grey = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
+def _require_small(path: Path, pixels: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise InputError(f"{path}: more than the limit of {MOST_PIXELS:,} pixels")
+
+
+@lru_cache(maxsize=16)
+def _pages(path: Path, version: object) -> tuple[Image.Image, threading.Lock]:
+    """A TIFF stack stays open, since each opening walks all the pages before the wanted one."""
+    return Image.open(path), threading.Lock()
+
+
+def _array_stack(path: Path) -> np.ndarray:
+    """(frames, rows, columns), perhaps with colours last."""
+    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    stack = array[None] if array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4) else array
+    if (
+        array.dtype.kind not in "buif"
+        or stack.ndim not in (3, 4)
+        or stack.shape[3:] > (4,)
+        or not array.size
+    ):
+        raise InputError(f"{path}: holds {array.dtype} of shape {array.shape}, not frames")
+    return stack[..., 0] if stack.shape[3:] == (1,) else stack
+
+
+def count_frames(path: Path) -> int:
+    if path.suffix.lower() in SINGLE_SUFFIXES:
+        return 1
+    with _decoding(path):
+        if is_dicom(path):
+            from capsbench.data import dicom
+
+            return dicom.shape(path)[0]
+        if path.suffix.lower() == ".npy":
+            return len(_array_stack(path))
+        with Image.open(path) as image:
+            return getattr(image, "n_frames", 1)
+
+
+def read_spacing(path: Path) -> tuple[float, float] | None:
+    with _decoding(path):
+        if not is_dicom(path):
+            return None
+        from capsbench.data import dicom
+
+        return dicom.spacing(path)
+
+
+def _decoded(path: Path, index: int | None, is_mask: bool) -> np.ndarray:
+    with _decoding(path):
+        if is_dicom(path):
+            from capsbench.data import dicom
+
+            _, rows, columns = dicom.shape(path)
+            _require_small(path, rows * columns)
+            return (dicom.stored_values if is_mask else dicom.picture)(path, index or 0)
+        if path.suffix.lower() == ".npy":
+            frame = _array_stack(path)[index or 0]
+            _require_small(path, frame.shape[0] * frame.shape[1])
+            return np.array(frame)
+        if index is None:
+            with Image.open(path) as image:
+                if getattr(image, "n_frames", 1) > 1:
+                    raise InputError(f"{path}: holds several frames, where one is expected")
+                return _pixels(path, image, is_mask)
+        pages, lock = _pages(path, stamp(path))
+        with lock:
+            pages.seek(index)
+            return _pixels(path, pages, is_mask)
+
+
+def _pixels(path: Path, image: Image.Image, is_mask: bool) -> np.ndarray:
+    _require_small(path, image.width * image.height)
+    if image.format == "JPEG" and is_mask:
+        stray = ", ".join(map(str, np.unique(np.asarray(image))[:8]))
+        raise InputError(
+            f"{path}: JPEG compression changes a mask's values ({stray}, ...); export it as PNG"
+        )
+    if image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+        raise InputError(
+            f"{path}: viewers turn it by its EXIF tag, so its mask may not fit; save it upright"
+        )
+    as_stored = image.mode.startswith(("I", "F")) or (is_mask and image.mode != "1")
+    return np.asarray(image if as_stored else image.convert("L"))
+
+
+def read_image(path: Path, index: int | None = None) -> np.ndarray:
+    """Grey levels as float32: from 0 to 1 for 8-bit and 16-bit files, and floats as they are."""
+    pixels = _decoded(path, index, is_mask=False)
+    if pixels.ndim == 3 and pixels.dtype == np.uint8:
+        pixels = np.asarray(Image.fromarray(pixels).convert("L"))
+    scale = 1 if pixels.dtype.kind in "bf" else 255 if pixels.itemsize == 1 else 65535
+    grey = pixels.astype(np.float32) / scale
+    if grey.ndim == 3:
+        grey = grey[..., :3] @ LUMA if grey.shape[2] > 2 else grey[..., 0]
     if not np.isfinite(grey).all():
         raise InputError(f"{path}: some pixels are not finite numbers")
     return grey
 
 
-def read_mask(path: Path) -> np.ndarray:
+def read_mask(path: Path, index: int | None = None) -> np.ndarray:
     """The stored integers; for a palette image, the indices."""
-    with _opened(path) as image:
-        if image.format == "JPEG":
-            raise InputError(f"{path}: JPEG compression changes a mask's values; export it as PNG")
-        values = np.asarray(image.convert("L") if image.mode == "1" else image)
+    values = _decoded(path, index, is_mask=True)
     if values.ndim == 3:
         colours = values[..., : 3 if values.shape[2] > 2 else 1]
         if (colours != colours[..., :1]).any():
             raise InputError(f"{path}: a mask in colours; save class numbers as grey or a palette")
-        if np.ptp(values[..., -1]) and not np.ptp(colours):
+        if values[..., -1].min() != values[..., -1].max() and colours.min() == colours.max():
             raise InputError(f"{path}: drawn in its transparency only; save class numbers as grey")
         values = colours[..., 0]
-    if values.dtype.kind != "u" and not np.isin(values, np.arange(65536)).all():
+    if values.dtype == np.uint8:
+        return values
+    if not (0 <= values.min() <= values.max() < 65536 and (values % 1 == 0).all()):
         raise InputError(f"{path}: mask values must be whole numbers from 0 to 65535")
-    return values if values.dtype == np.uint8 else values.astype(np.uint16)
+    return values.astype(np.uint16)

@@ -1,91 +1,125 @@
 """Turn a path into a checked dataset."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from capsbench.data import challenge, checks, manifest
+from capsbench.data import challenge, checks, manifest, nnunet
 from capsbench.data.description import FILE_NAME, read_description
-from capsbench.data.frames import Dataset, Entry, Frame
-from capsbench.data.survey import survey_entries
+from capsbench.data.folders import frame_names, natural_order
+from capsbench.data.frames import Dataset, Entry, Frame, Spacing, lumen_number
+from capsbench.data.survey import Survey, survey_entries
 from capsbench.errors import InputError, refuse_all
-from capsbench.files import digest
+from capsbench.files import Track, digest, silently
 
 
-def load_dataset(name: str, path: Path) -> Dataset:
-    """Read a manifest, a folder that holds one, or a folder in the challenge's layout."""
+class Examined(NamedTuple):
+    problems: list[str]
+    dataset: Dataset | None = None
+    """Only without problems."""
+    surveys: tuple[Survey, ...] = ()
+
+
+def load_dataset(
+    name: str, path: Path, observer: str | None = None, track: Track = silently
+) -> Dataset:
+    problems, dataset, _ = examine(name, path, observer, track)
+    refuse_all(path, problems)
+    assert dataset
+    return dataset
+
+
+def examine(name: str, path: Path, observer: str | None, track: Track) -> Examined:
+    """Read a manifest, or a folder that holds one or has the challenge's or nnU-Net's layout."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder for the data '{name}'")
-    description = read_description(path if path.is_dir() else path.parent)
-    classes, data_set = description.foreground, None
-    if path.is_file() or (path / manifest.FILE_NAME).exists():
-        entries = manifest.read_manifest(path / manifest.FILE_NAME if path.is_dir() else path)
-        surveys = survey_entries(path, entries)
-        spacings = [entry.spacing or description.spacing for entry in entries]
-        classes = classes or checks.infer_classes(path, surveys)
+    folder, problems = path if path.is_dir() else path.parent, list[str]()
+    description, data_set = read_description(folder), None
+    is_nnunet, has_manifest = (
+        nnunet.holds_dataset(folder),
+        path.is_file() or (path / manifest.FILE_NAME).exists(),
+    )
+    classes = description.foreground or (nnunet.class_names(folder) if is_nnunet else {})
+    if has_manifest:
+        listed = manifest.read_manifest(
+            path / manifest.FILE_NAME if path.is_dir() else path, problems
+        )
+    elif is_nnunet:
+        listed = nnunet.read_cases(path)
     elif challenge.sets_in(path):
-        data_set = challenge.choose_set(path, name)
-        entries = challenge.read_challenge(path, data_set)
-        surveys = survey_entries(path, entries)
-        spacings = [
-            challenge.spacing_of(path, data_set, s.shape, description.spacing) for s in surveys
-        ]
-        classes = challenge.class_names(path / FILE_NAME, classes)
+        listed = challenge.read_challenge(
+            path, data_set := challenge.choose_set(path, name), observer
+        )
     else:
-        layout = "the challenge's Training_Set/Data_set_B"
-        raise InputError(f"{path}: holds neither {manifest.FILE_NAME} nor {layout}")
+        mend = "for images/ and masks/, capsbench init writes one"
+        raise InputError(
+            f"{path}: holds neither {manifest.FILE_NAME} nor the challenge's or nnU-Net's layout; "
+            f"{mend}"
+        )
+    if observer and not data_set:
+        raise InputError(f"{path}: only the challenge's layout has observers; leave observer out")
 
-    problems = [*checks.stray_values(entries, surveys, classes), *checks.leaks(entries, surveys)]
+    outcomes = survey_entries(listed, track)
+    problems += dict.fromkeys(str(each) for each in outcomes if isinstance(each, InputError))
+    entries = [
+        entry for entry, each in zip(listed, outcomes, strict=True) if isinstance(each, Survey)
+    ]
+    surveys = [each for each in outcomes if isinstance(each, Survey)]
+    if not entries:
+        return Examined(problems)
+    try:
+        if len(entries[0].annotation.files) == 2:
+            classes = challenge.class_names(folder / FILE_NAME, classes)
+        classes = classes or checks.infer_classes(path, surveys)
+        problems += checks.stray_values(entries, surveys, classes)
+    except InputError as error:
+        problems.append(str(error))
+    problems += checks.leaks(entries, surveys)
+    spacings = [
+        challenge.spacing_of(path, data_set, survey.shape, description.spacing)
+        if data_set
+        else entry.spacing or survey.spacing or description.spacing
+        for entry, survey in zip(entries, surveys, strict=True)
+    ]
     if None in spacings and any(spacings):
         unspaced = entries[spacings.index(None)].image
         problems.append(f"{unspaced}: has no spacing, unlike other frames; give one in {FILE_NAME}")
-    refuse_all(path, problems)
+    if problems:
+        return Examined(problems)
 
-    values = (0, *classes)
-    frames = [
-        Frame(
-            name=frame_name,
-            entry=_absolute(entry),
-            spacing=spacing,
-            content=digest(s.image_digest, s.region_digest, [values.index(v) for v in s.values]),
-            file_digest=s.file_digest,
-            mask_values=values,
-            has_foreground=any(s.values),
-            picture=None if s.is_blank else s.image_digest,
-        )
-        for frame_name, entry, spacing, s in zip(
-            _frame_names(entries), entries, spacings, surveys, strict=True
-        )
-    ]
-    frames.sort(key=lambda frame: (natural_order(frame.patient), natural_order(frame.name)))
-    return Dataset(
-        name, path.absolute(), tuple(frames), (*classes.values(),), description.simulated, data_set
+    names = frame_names([(entry.image, entry.index) for entry in entries])
+    frames = sorted(
+        (_frame(*each, classes) for each in zip(names, entries, spacings, surveys, strict=True)),
+        key=lambda frame: (natural_order(frame.patient), natural_order(frame.name)),
     )
+    dataset = Dataset(
+        name,
+        path.absolute(),
+        tuple(frames),
+        tuple(classes.values()),
+        description.simulated,
+        data_set,
+        knows_patients=has_manifest or not is_nnunet,
+    )
+    return Examined([], dataset, tuple(surveys))
 
 
-def natural_order(name: str) -> tuple[str, str]:
-    """Sorts frame 9 before frame 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
-
-
-def _absolute(entry: Entry) -> Entry:
-    annotation = tuple(path.absolute() for path in entry.annotation)
-    return replace(entry, image=entry.image.absolute(), annotation=annotation)  # type: ignore[arg-type]
-
-
-def _frame_names(entries: Sequence[Entry]) -> list[str]:
-    """Each image's stem, with as many of its folders as tell it from the others."""
-    stems = Counter(entry.image.with_suffix("") for entry in entries)
-    paths = [
-        (e.image if stems[stem := e.image.with_suffix("")] > 1 else stem).parts for e in entries
-    ]
-    names = [parts[-1] for parts in paths]
-    for depth in range(2, max(map(len, paths)) + 1):
-        counts = Counter(names)
-        names = [
-            "/".join(parts[-depth:]) if counts[name] > 1 else name
-            for name, parts in zip(names, paths, strict=True)
-        ]
-    return names
+def _frame(
+    name: str, entry: Entry, spacing: Spacing | None, survey: Survey, classes: dict[int, str]
+) -> Frame:
+    values, files = (0, *classes), tuple(path.absolute() for path in entry.annotation.files)
+    present = [values.index(value) for value in survey.values]
+    return Frame(
+        name=name,
+        entry=replace(
+            entry, image=entry.image.absolute(), annotation=replace(entry.annotation, files=files)
+        ),
+        spacing=spacing,
+        content=digest(survey.image_digest, survey.region_digest, present),
+        file_digest=survey.file_digest,
+        mask_values=values,
+        has_foreground=any(survey.values),
+        shape=survey.shape,
+        picture=None if survey.is_blank else survey.image_digest,
+        lumen=lumen_number(classes.values()),
+    )

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from capsbench.errors import require, suggest
+from capsbench.models.custom import CustomNet
 from capsbench.models.matching import matching_unet
 from capsbench.models.matwo import MatwoCapsNet
+from capsbench.models.plugin import Finder
 from capsbench.models.segcaps import SegCapsNet
-from capsbench.models.settings import MODELS, Matwo, Model, SegCaps, UNetRes
+from capsbench.models.settings import MODELS, Custom, Matwo, Model, SegCaps, UNetRes
 from capsbench.models.unet_res import ResidualUNet
 
-_MODULES = {Matwo: MatwoCapsNet, SegCaps: SegCapsNet, UNetRes: ResidualUNet}
+_MODULES = {Matwo: MatwoCapsNet, SegCaps: SegCapsNet, UNetRes: ResidualUNet, Custom: CustomNet}
 
 
 def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
@@ -32,8 +35,13 @@ def _model(settings: Mapping[str, Any], classes: int) -> Model:
     values: dict[str, Any] = {
         key: tuple(v) if isinstance(v, list) else v for key, v in settings.items()
     }
-    values = {key: value for key, value in values.items() if key not in ("loss", "lr")}
+    values = {key: value for key, value in values.items() if key not in ("loss", "loss_args", "lr")}
     name = str(values.pop("model", ""))
+    if ":" in name:
+        plugin = Finder([Path()]).find("model", name, values.pop("args", {}))
+        for key in values:
+            require(key in ("levels", "softmax"), key, "belongs under args")
+        return Custom(plugin=plugin, **values)
     require(name in MODELS, "model", f"'{name}' is unknown; {suggest(name, MODELS)}")
     if MODELS[name] is UNetRes and list(values) == ["match"]:
         require(isinstance(values["match"], Mapping), "match", "must hold a model's settings")

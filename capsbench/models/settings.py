@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from importlib import import_module
 from itertools import pairwise
 from typing import ClassVar, Literal
 
@@ -9,6 +10,7 @@ from capsbench.errors import require, require_between, require_literals
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, PoseTreatment, Routing
 from capsbench.models import layouts
 from capsbench.models.layouts import Layer
+from capsbench.models.plugin import Plugin
 
 LossName = Literal["spread", "generalized_dice"]
 
@@ -178,5 +180,44 @@ class UNetRes:
         return 2 * total
 
 
-Model = Matwo | SegCaps | UNetRes
-MODELS: dict[str, type[Model]] = {model.name: model for model in (Matwo, SegCaps, UNetRes)}
+@dataclass(frozen=True)
+class CustomKeys:
+    """A user's model's settings, besides its `args`."""
+
+    levels: int = 4
+    """For a U-Net that matches it."""
+    softmax: bool | None = None
+    """By default, unless its output already is probabilities."""
+
+    def __post_init__(self) -> None:
+        require_between(self, "levels", 2, MOST_LEVELS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Custom(CustomKeys):
+    """A user's torch module. Only building it tells its size, so here planning does load torch."""
+
+    default_loss: ClassVar[LossName] = "generalized_dice"
+    default_lr: ClassVar[float] = 1e-3
+
+    plugin: Plugin
+
+    @property
+    def name(self) -> str:
+        return self.plugin.target
+
+    def parameter_count(self, classes: int) -> int:
+        return import_module("capsbench.models.custom").parameter_count(self, classes)
+
+    def forward_flop(self, classes: int, size: int) -> int:
+        return import_module("capsbench.models.custom").forward_flop(self, classes, size)
+
+
+def check_loss(loss: Plugin, classes: int) -> None:
+    import_module("capsbench.models.custom").check_loss(loss, classes)
+
+
+BuiltIn = Matwo | SegCaps | UNetRes
+Model = BuiltIn | Custom
+Loss = LossName | Plugin
+MODELS: dict[str, type[BuiltIn]] = {model.name: model for model in (Matwo, SegCaps, UNetRes)}

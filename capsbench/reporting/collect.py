@@ -1,6 +1,7 @@
 """Gather a study's finished trials from the store into its folder."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
@@ -20,7 +21,7 @@ _IDENTITY = ("trial", "method", "fold", "seed", "test_set")
 _LABELS = ("origin", "profile")
 
 
-def collect(plan: Plan, store: TrialStore, folder: Location) -> Results:
+def collect(plan: Plan, store: TrialStore, folder: Location, command: str) -> Results:
     # Built from every slot, so that the columns keep their types when none is reported yet.
     reported = set(plan.reported)
     splits = {fold: n for n, fold in enumerate(dict.fromkeys(s.trial.fold for s in plan.slots))}
@@ -28,7 +29,7 @@ def collect(plan: Plan, store: TrialStore, folder: Location) -> Results:
         [_slot_row(slot, plan) | {"split": splits[slot.trial.fold]} for slot in plan.slots],
         infer_schema_length=None,
     )
-    slots = slots.filter([slot in reported for slot in plan.slots])
+    slots = slots.cast({"params": pl.Int64}).filter([slot in reported for slot in plan.slots])
     classes = pl.DataFrame(
         [
             (dataset.name, number, name, dataset.unit)
@@ -46,8 +47,9 @@ def collect(plan: Plan, store: TrialStore, folder: Location) -> Results:
     done = {s.trial.id: s.trial for s in plan.reported if s.trial.id in plan.finished}.values()
     scores = _stack({t.id: trial_scores(store[t.id], t.fold.test) for t in done}, schemas.SCORES)
     history = _stack({trial.id: store[trial.id].history() for trial in done}, schemas.HISTORY)
+    records = {trial.id: store[trial.id].record() for trial in done}
     outcomes = pl.DataFrame(
-        [{"trial": trial.id, **store[trial.id].outcome()} for trial in done],
+        [{"trial": key, **record["outcome"]} for key, record in records.items()],
         {"trial": pl.String, **schemas.OUTCOME},
     )
 
@@ -59,15 +61,16 @@ def collect(plan: Plan, store: TrialStore, folder: Location) -> Results:
         absent=pl.col("dice").null_count().cast(pl.Int64),
     )
     verdicts = judge(history, outcomes.select("trial", "best_epoch"))
-    folds = _join(_join(_join(by_class, means, *key), verdicts, *key), outcomes, "trial")
+    folds = _join(by_class, means, *key).join(verdicts, on=key, how="left", maintain_order="left")
+    # Masks from elsewhere have no history to judge.
+    folds = folds.with_columns(pl.col("not_learned", "still_improving").fill_null(False))
+    folds = _join(folds, outcomes, "trial")
     grid = _grid_table(plan)
     first = [*_IDENTITY, *grid.columns, "class", *schemas.METRICS, "unit"]
     return Results(
         folder,
-        describe(plan),
-        frames=frames.select(
-            *_IDENTITY, "frame", "patient", "class", *schemas.METRICS, "unit", "missed", *_LABELS
-        ),
+        describe(plan) | {"command": command, "versions": _versions(records.values())},
+        frames=frames.select(*_IDENTITY, *schemas.FRAME_COLUMNS, *_LABELS),
         folds=_join(folds, grid, "cell").select(
             *first, pl.exclude(*first, *_LABELS, "class_number", "split"), *_LABELS
         ),
@@ -75,6 +78,15 @@ def collect(plan: Plan, store: TrialStore, folder: Location) -> Results:
             *_IDENTITY[:4], "epoch", "step", "loss", "class", "validation_dice", *_LABELS
         ),
     )
+
+
+def _versions(records: Iterable[dict[str, Any]]) -> dict[str, list[str]]:
+    """Every version of each library that trained a trial."""
+    used: dict[str, set[str]] = {}
+    for record in records:
+        for name, version in record["versions"].items():
+            used.setdefault(name, set()).add(version)
+    return {name: sorted(versions) for name, versions in used.items()}
 
 
 def _join(left: pl.DataFrame, right: pl.DataFrame, *keys: str) -> pl.DataFrame:

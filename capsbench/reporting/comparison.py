@@ -1,61 +1,112 @@
-"""The report's arithmetic: means over folds, and gains over the baseline."""
+"""The report's arithmetic: each method's scores, and its gain over the baseline."""
+
+from collections.abc import Sequence
 
 import polars as pl
 
-from capsbench.store.schemas import METRICS
+from capsbench.reporting.measures import MEASURES
+from capsbench.reporting.statistics import LEVEL, estimates, holm, patient_parts
 
-OVERLAPS = ("dice", "jaccard")
+BETTER, WORSE, UNCLEAR, NO_INTERVAL = "better", "worse", "no clear difference", "no interval"
 NOT_LEARNED, STILL_IMPROVING = "not learned", "still improving"
+KEYS = ("cell", "method", "class", "metric")
+_TRIAL = ("trial", "method", "test_set", "class")
 
 
-def _long(folds: pl.DataFrame) -> pl.DataFrame:
-    """A row for each fold and metric, with the seeds averaged.
-
-    A fault in any class of any trial marks the method's whole cell.
-    """
-    faults = pl.col("not_learned", "still_improving").any().over("cell", "method")
-    index = ["cell", "method", "is_baseline", "fold", "class", "not_learned", "still_improving"]
-    by_fold = folds.with_columns(faults).group_by(index, maintain_order=True).agg(pl.mean(*METRICS))
-    return by_fold.unpivot(list(METRICS), index=index, variable_name="metric")
-
-
-def summarise(folds: pl.DataFrame) -> pl.DataFrame:
-    """The mean and the sample standard deviation over folds."""
-    value = pl.col("value")
-    groups = _long(folds).group_by("cell", "method", "class", "metric", maintain_order=True)
-    return groups.agg(mean=value.mean(), sd=value.std())
-
-
-def gains(folds: pl.DataFrame) -> pl.DataFrame:
-    """Each method's relative improvement, over the folds that it and the baseline both finished.
-
-    `gain` is null, and `withheld` says why, where a number would mislead.
-    """
-    rows, is_baseline = _long(folds).drop_nulls("value"), pl.col("is_baseline")
-    paired = rows.filter(~is_baseline).join(
-        rows.filter(is_baseline), on=["cell", "fold", "class", "metric"], maintain_order="left"
+def fold_parts(frames: pl.DataFrame, folds: pl.DataFrame, metrics: Sequence[str]) -> pl.DataFrame:
+    """Each patient's part in each fold of each cell, with the seeds averaged."""
+    parts = patient_parts(frames, _TRIAL, metrics).join(
+        folds.select(*_TRIAL, "cell", "fold"), on=_TRIAL
     )
-    cells = paired.group_by("cell", "method", "class", "metric", maintain_order=True).agg(
-        (pl.col("not_learned") | pl.col("not_learned_right")).any(),
-        (pl.col("still_improving") | pl.col("still_improving_right")).any(),
-        ours=pl.col("value").mean(),
-        theirs=pl.col("value_right").mean(),
+    # Sorted, so that sums add in one order and a report is the same every time.
+    return (
+        parts.sort("trial", "patient")
+        .group_by(*KEYS, "fold", "patient", maintain_order=True)
+        .agg(pl.mean("value", "residual", "patient_value"), pl.any("scored"))
     )
-    withheld = (
-        pl.when("not_learned")
+
+
+def paired(parts: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    """Each method's lead over its cell's `baseline`, on the folds that both finished."""
+    parts = parts.join(cells.select("cell", "baseline"), on="cell", maintain_order="left")
+    is_baseline, keys = (
+        pl.col("method") == pl.col("baseline"),
+        ["cell", "class", "metric", "fold", "patient"],
+    )
+    rising = [name for name, measure in MEASURES.items() if measure.higher_is_better]
+    sign = pl.when(pl.col("metric").is_in(rising)).then(1).otherwise(-1)
+    pairs = parts.filter(~is_baseline).join(
+        parts.filter(is_baseline), on=keys, maintain_order="left"
+    )
+    return pairs.select(
+        *KEYS,
+        "fold",
+        "patient",
+        **{
+            c: sign * (pl.col(c) - pl.col(f"{c}_right"))
+            for c in ("value", "residual", "patient_value")
+        },
+        scored=pl.col("scored") | pl.col("scored_right"),
+        baseline_value="value_right",
+    )
+
+
+def compare(parts: pl.DataFrame, folds: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    """A row for each cell, method, class and metric. `cells` gives each its `table` and `baseline`.
+
+    `gain` is null where a number would mislead, and `verdict` says why.
+    """
+    # One untrained class in one trial marks the method's whole cell.
+    faults = folds.group_by("cell", "method").agg(
+        fault=pl.when(pl.col("not_learned").any())
         .then(pl.lit(NOT_LEARNED))
-        .when("still_improving")
+        .when(pl.col("still_improving").any())
         .then(pl.lit(STILL_IMPROVING))
-        .when(pl.col("theirs") == 0)
-        .then(pl.lit("baseline is 0"))
     )
-    sign = pl.when(pl.col("metric").is_in(OVERLAPS)).then(1).otherwise(-1)
-    gain = sign * (pl.col("ours") - pl.col("theirs")) / pl.col("theirs")
-    return cells.select(
-        "cell",
-        "method",
-        "class",
-        "metric",
-        gain=pl.when(withheld.is_null()).then(gain),
-        withheld=withheld,
+    pairs = paired(parts, cells)
+    differences = estimates(pairs, KEYS).select(
+        *KEYS, "p", difference="mean", difference_margin="margin", shared_folds="folds"
+    )
+    bases = pairs.group_by(KEYS).agg(base=pl.mean("baseline_value"))
+    table = (
+        estimates(parts, KEYS)
+        .drop("p")
+        .join(cells, on="cell")
+        .join(faults, on=["cell", "method"])
+        .join(
+            faults.rename({"method": "baseline", "fault": "base_fault"}),
+            on=["cell", "baseline"],
+            how="left",
+        )
+        .join(differences.join(bases, on=KEYS), on=KEYS, how="left")
+        .sort(KEYS)
+    )
+    difference, margin, base = pl.col("difference"), pl.col("difference_margin"), pl.col("base")
+    withheld = pl.coalesce(
+        "fault",
+        pl.lit("base ") + pl.col("base_fault"),
+        pl.when(base == 0).then(pl.lit("base is 0")),
+    )
+    shown = pl.when(withheld.is_null())
+    table = table.with_columns(
+        gain=shown.then(difference / base),
+        gain_low=shown.then((difference - margin) / base),
+        gain_high=shown.then((difference + margin) / base),
+        p=shown.then("p"),
+    ).with_columns(p_holm=holm(pl.col("p")).over("table", "metric"))
+    tested = (
+        pl.when(pl.col("p_holm") >= LEVEL)
+        .then(pl.lit(UNCLEAR))
+        .when(pl.col("p_holm") < LEVEL)
+        .then(pl.when(difference > 0).then(pl.lit(BETTER)).otherwise(pl.lit(WORSE)))
+        .when(difference.is_not_null())
+        .then(pl.lit(NO_INTERVAL))
+    )
+    return table.select(
+        *KEYS,
+        "table",
+        "baseline",
+        *("mean", "sd", "margin", "folds", "patients", "fault"),
+        *("gain", "gain_low", "gain_high", "p", "p_holm", "shared_folds"),
+        verdict=pl.coalesce(withheld, tested),
     )

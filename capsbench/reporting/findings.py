@@ -1,65 +1,192 @@
-"""What a reader must know before trusting a table."""
+"""The answer in a few sentences, and what a reader must know before trusting a table."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from statistics import median
 
 import polars as pl
 
-from capsbench.reporting.wording import Resolved, counted
+from capsbench.reporting import comparison
+from capsbench.reporting.analysis import Analysis, Part, Score
+from capsbench.reporting.comparison import BETTER, NO_INTERVAL, UNCLEAR, WORSE
+from capsbench.reporting.measures import MEASURES
+from capsbench.reporting.tables import interval, percent
+from capsbench.reporting.wording import counted
+
+MOST_NAMED = 4
 
 
-def findings(study: Resolved, folds: pl.DataFrame) -> list[str]:
-    """A sentence for each cell's every untrained, failed or unfinished method."""
-    troubles = folds.group_by("cell", "method", maintain_order=True).agg(
-        unlearned=pl.col("class").filter("not_learned").unique(maintain_order=True),
-        unseen=pl.col("class")
-        .filter(pl.col("validation_dice").is_null())
-        .unique(maintain_order=True),
-        unlearned_folds=pl.col("fold").filter("not_learned").n_unique(),
-        improving_folds=pl.col("fold").filter("still_improving").n_unique(),
-        folds=pl.col("fold").n_unique(),
-    )
-    by_cell = {number: list(_unfinished(cell)) for number, cell in enumerate(study["cells"])}
-    for row in troubles.iter_rows(named=True):
-        by_cell[row["cell"]] += _untrained(row)
-    faults = folds["kernel_fault"].drop_nulls().unique(maintain_order=True)
-    return [f"In some trials {fault}." for fault in faults] + [
-        f"{words}: {sentence}" if (words := study["cells"][cell]["title"]) else sentence
-        for cell, sentences in by_cell.items()
-        for sentence in sentences
+def _listed(names: Iterable[str], separator: str = ", ") -> str:
+    names = list(dict.fromkeys(filter(None, names)))
+    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+    return separator.join(names[:MOST_NAMED]) + more
+
+
+def _at(analysis: Analysis, cells: Iterable[int]) -> str:
+    settings = _listed((analysis.cells[cell]["setting"] for cell in cells), "; ")
+    return f" at {settings}" * bool(settings)
+
+
+def findings(analysis: Analysis) -> list[str]:
+    lines = [
+        f"{part.name}: {sentence}" if part.name else sentence
+        for part in analysis.parts
+        for sentence in (
+            *_answer(analysis, part),
+            *_untrained(analysis, part),
+            *_gaps(analysis, part),
+        )
     ]
-
-
-def _untrained(row: Resolved) -> Iterator[str]:
-    method, of_folds = row["method"], f"of {counted(row['folds'], 'fold')}"
-    if row["unlearned"]:
-        classes = ", ".join(row["unlearned"])
-        yield f"{method} has not learned {classes} in {row['unlearned_folds']} {of_folds}."
-    if row["unseen"]:
-        classes = ", ".join(row["unseen"])
-        yield f"{method} is unchecked on {classes}, which some fold's validation frames lack."
-    if row["improving_folds"]:
-        yield f"{method} is still improving in {row['improving_folds']} {of_folds}; train longer."
-
-
-def _unfinished(cell: Resolved) -> Iterator[str]:
-    open_trials = (trial for trial in cell["trials"] if not trial["finished"])
-    for (method, cause), count in Counter((t["method"], t["failure"]) for t in open_trials).items():
-        if cause is None:
-            yield f"{method} has {counted(count, 'trial')} still to run."
-        else:
-            yield f"{method} failed in {counted(count, 'trial')}: {cause}"
-
-
-def empty_regions(folds: pl.DataFrame) -> dict[int, list[str]]:
-    """For each cell, how often a method missed a structure or had none to score."""
-    totals = folds.group_by("cell", "method", "class", maintain_order=True).agg(
-        pl.col("missed", "absent", "test_frames").sum()
+    faults = analysis.results.folds["kernel_fault"].drop_nulls().unique(maintain_order=True)
+    given = _listed(
+        t["method"] for cell in analysis.cells for t in cell["trials"] if t["params"] is None
     )
-    notes: dict[int, list[str]] = {}
-    for cell, method, name, missed, absent, frames in totals.iter_rows():
-        for count, what in ((missed, "missed or invented"), (absent, "rightly found no")):
-            if count:
-                note = f"{method} {what} {name} in {count:,} of {counted(frames, 'prediction')}."
-                notes.setdefault(cell, []).append(note)
-    return notes
+    if given:
+        lines.append(
+            f"The masks of {given} come from elsewhere: nothing here shows that they were "
+            "made without the test patients."
+        )
+    return [*lines, *_cost(analysis), *(f"In some trials {fault}." for fault in faults)]
+
+
+def _answer(analysis: Analysis, part: Part) -> Iterator[str]:
+    first, *others = analysis.metrics
+    gains = {
+        m: [s for s in analysis.scores_of(part.cells, m) if s["gain"] is not None]
+        for m in analysis.metrics
+    }
+    if not gains[first]:
+        return
+    verdicts, metric = Counter(score["verdict"] for score in gains[first]), MEASURES[first].name
+    base = _listed(analysis.name(score["cell"], score["baseline"]) for score in gains[first])
+    sentences = [
+        _clear(analysis, found, base)
+        for verdict in (BETTER, WORSE)
+        if (found := [s for s in gains[first] if s["verdict"] == verdict])
+    ]
+    if verdicts[UNCLEAR]:
+        unclear = [score for score in gains[first] if score["verdict"] == UNCLEAR]
+        rivals = _listed(analysis.name(score["cell"], score["method"]) for score in unclear)
+        count = f"{verdicts[UNCLEAR]:,} of {counted(len(gains[first]), 'comparison')}"
+        between = "" if sentences else f" between {base} and {rivals}"
+        sentences.append(f"No clear difference in {metric}{between} in {count}.")
+    if verdicts[NO_INTERVAL]:
+        count = counted(verdicts[NO_INTERVAL], "comparison")
+        sentences.append(
+            f"One fold or one test patient gives no interval, so no winner, in {count}."
+        )
+    for other in others:
+        tally = Counter(score["verdict"] for score in gains[other])
+        if clear := " and ".join(f"{v} in {tally[v]:,}" for v in (BETTER, WORSE) if tally[v]):
+            sentences.append(
+                f"In {MEASURES[other].name}, {clear} of {len(gains[other]):,} against {base}."
+            )
+    yield " ".join(sentences)
+
+
+def _clear(analysis: Analysis, scores: list[Score], base: str) -> str:
+    names = list(dict.fromkeys(analysis.name(score["cell"], score["method"]) for score in scores))
+    most = max(scores, key=lambda score: abs(score["gain"]))
+    whose = f" for {analysis.name(most['cell'], most['method'])}" * (len(names) > 1)
+    return (
+        f"{_listed(names)} {'are' if names[1:] else 'is'} {most['verdict']} than {base} in "
+        f"{MEASURES[most['metric']].name} in {counted(len(scores), 'comparison')}: "
+        f"{'at most ' * (len(scores) > 1)}{percent(most['gain'])} (95% interval {interval(most)})"
+        f"{whose} on {most['class']}{_at(analysis, [most['cell']])}."
+    )
+
+
+def _untrained(analysis: Analysis, part: Part) -> Iterator[str]:
+    folds = analysis.results.folds.filter(pl.col("cell").is_in(part.cells))
+    unchecked = pl.col("validation_dice").is_null() & pl.col("best_epoch").is_not_null()
+    totals = dict(folds.group_by("method").agg(pl.n_unique("trial")).rows())
+    for flag, words in (
+        (pl.col("not_learned"), "has not learned {classes} in {where}, so no gain is given there."),
+        (
+            pl.col("still_improving"),
+            "is still improving in {where}, so no gain is given there; train longer.",
+        ),
+        (unchecked, "is unchecked on {classes} in {where}, whose validation frames lack it."),
+    ):
+        found = folds.filter(flag).group_by("method", maintain_order=True)
+        for method, cells, classes, trials in found.agg(
+            "cell", "class", pl.n_unique("trial")
+        ).rows():
+            where = f"{trials:,} of {counted(totals[method], 'trial')}{_at(analysis, cells)}"
+            trouble = words.format(classes=_listed(classes), where=where)
+            yield f"{analysis.name(cells[0], method)} {trouble}"
+
+
+def _gaps(analysis: Analysis, part: Part) -> Iterator[str]:
+    """Trials that failed or are still to run, and structures that were missed."""
+    open_trials = {
+        trial["id"]: (analysis.name(cell, trial["method"]), trial["failure"])
+        for cell in part.cells
+        for trial in analysis.cells[cell]["trials"]
+        if not trial["finished"]
+    }
+    for (method, cause), count in Counter(open_trials.values()).items():
+        trials = counted(count, "trial")
+        yield (
+            f"{method} failed in {trials}: {cause}"
+            if cause
+            else f"{method} has {trials} still to run."
+        )
+    yield from _empty_regions(analysis, part, "missed", "missed or invented")
+
+
+def _empty_regions(analysis: Analysis, part: Part, column: str, verb: str) -> Iterator[str]:
+    folds = analysis.results.folds.filter(pl.col("cell").is_in(part.cells))
+    totals = folds.group_by("method", "class", maintain_order=True).agg(
+        pl.first("cell"), pl.sum(column, "test_frames")
+    )
+    for method, name, cell, count, frames in totals.filter(pl.col(column) > 0).rows():
+        share = f"{count:,} of {counted(frames, 'prediction')}"
+        yield f"{analysis.name(cell, method)} {verb} {name} in {share}."
+
+
+def _cost(analysis: Analysis) -> Iterator[str]:
+    ratios: dict[tuple[str, str], list[float]] = {}
+    for (cell, method), cost in sorted(analysis.costs.items()):
+        base = analysis.baselines[cell] or method
+        theirs = analysis.costs.get((cell, base), {}).get("seconds")
+        if (
+            analysis.cells[cell]["varied"] == "method"
+            and method != base
+            and theirs
+            and cost["seconds"]
+        ):
+            ratios.setdefault((method, base), []).append(cost["seconds"] / theirs)
+    for (method, base), each in ratios.items():
+        yield f"{method} takes {median(each):,.1f} times as long to train as {base}."
+
+
+def notes(analysis: Analysis, part: Part) -> Iterator[str]:
+    """What stands below a table: where the methods do worst, and which folds were compared."""
+    metric = analysis.metrics[0]
+    measure, scores = MEASURES[metric], list(analysis.scores_of(part.cells, metric))
+    shown = pl.col("cell").is_in(part.cells), pl.col("class").is_in({s["class"] for s in scores})
+    worst = (
+        analysis.fold_parts.filter(*shown, metric=metric, scored=True)
+        .group_by(*comparison.KEYS[:3], "patient", maintain_order=True)
+        .agg(pl.mean("patient_value"))
+        .sort("patient_value", "cell", "patient", descending=not measure.higher_is_better)
+        .unique("method", keep="first", maintain_order=True)
+    )
+    lows = (
+        f"{measure.number(value, part.unit)} for {analysis.name(cell, method)} "
+        f"(patient {patient}, {name}{_at(analysis, [cell])})"
+        for cell, method, name, patient, value in worst.rows()
+    )
+    if scores:
+        yield f"Worst patient's {measure.heading(part.unit)}: {_listed(lows, '; ')}."
+    yield from _empty_regions(analysis, part, "absent", "rightly found no")
+    partial = {
+        (s["cell"], s["method"]): s["shared_folds"] or 0
+        for s in scores
+        if s["baseline"] not in (None, s["method"])
+        and (s["shared_folds"] or 0) < len({t["fold"] for t in analysis.cells[s["cell"]]["trials"]})
+    }
+    for (cell, method), count in partial.items():
+        where = f"{analysis.name(cell, method)}{_at(analysis, [cell])}"
+        yield f"{where} is compared on the {counted(count, 'fold')} that the base shares."

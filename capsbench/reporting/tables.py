@@ -1,127 +1,193 @@
-"""A report's tables as rows of text, whatever lays them out."""
+"""A report's tables as rows of text."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import polars as pl
 
-from capsbench.reporting.comparison import gains, summarise
-from capsbench.reporting.wording import Resolved, cell_labels
-from capsbench.study.published import paper
-
-HEADINGS = {"dice": "Dice %", "hd": "HD {unit}", "ahd": "AHD {unit}"}
-
-Key = tuple[int, str, str, str]
-"""Cell, method, class and metric."""
+from capsbench.reporting.analysis import Analysis, Part, Score
+from capsbench.reporting.comparison import BETTER, WORSE
+from capsbench.reporting.document import Row, Table
+from capsbench.reporting.measures import MEASURES
+from capsbench.reporting.wording import duration, megabytes
+from capsbench.store.schemas import REGION_METRICS
 
 
-class Row(NamedTuple):
-    """The class, the method, and then the values."""
-
-    texts: list[str]
-    kind: Literal["header", "scores", "change"]
+def percent(gain: float) -> str:
+    return f"{gain:+z.1%}"
 
 
-class Tables:
-    def __init__(self, study: Resolved, folds: pl.DataFrame) -> None:
-        self._study = study
-        self._scores = {row[:4]: row[4:] for row in summarise(folds).iter_rows()}
-        self._gains = {row[:4]: row[4:] for row in gains(folds).iter_rows()}
-        self._published = {
-            (number, method, value["class"], value["metric"]): value
-            for number, cell in enumerate(study["cells"])
-            for method, values in cell["published"].items()
-            for value in values
-            if value["class"] in study["data"][cell["data"]]["classes"]
-        }
-        self._published_cells = {key[0] for key in self._published}
+def interval(score: Score) -> str:
+    low, high = score.get("gain_low"), score.get("gain_high")
+    return "" if low is None or high is None else f"{100 * low:+z.1f} to {100 * high:+z.1f}"
 
-    def _unit(self, number: int) -> str:
-        return self._study["data"][self._study["cells"][number]["data"]]["unit"]
 
-    def _rows(
-        self,
-        number: int,
-        headings: dict[str, str],
-        value: Callable[[Key], str],
-        change: Callable[[Key], str | None],
-        change_name: str,
-    ) -> Iterator[Row]:
-        cell = self._study["cells"][number]
-        yield Row(["class", cell["varied"], *headings.values()], "header")
-        # The baseline comes first, and each change stands below the method that it is for.
-        methods = sorted(cell["methods"], key=lambda method: method != cell["baseline"])
-        for name in self._study["data"][cell["data"]]["classes"]:
-            for index, method in enumerate(methods):
-                keys = [(number, method, name, metric) for metric in headings]
-                yield Row(
-                    ["" if index else name, cell["methods"][method], *map(value, keys)], "scores"
-                )
-                if any(changes := [*map(change, keys)]):
-                    yield Row(
-                        ["", f"  {change_name}", *(text or "-" for text in changes)], "change"
-                    )
+def _by_cell(analysis: Analysis, part: Part, rows_of: Callable[[int], Iterable[Row]]) -> list[Row]:
+    rows: list[Row] = []
+    for cell in part.cells:
+        if own := list(rows_of(cell)):
+            setting = analysis.cells[cell]["setting"]
+            rows += [Row([setting]), *own] if setting else own
+    return rows
 
-    def measured(self, number: int) -> list[Row]:
-        unit = self._unit(number)
 
-        def value(key: Key) -> str:
-            return _mean_and_sd(self._scores.get(key, ()), key[3], unit)
+def _varied(analysis: Analysis, part: Part) -> str:
+    return analysis.cells[part.cells[0]]["varied"]
 
-        def change(key: Key) -> str | None:
-            gain, withheld = self._gains.get(key, (None, None))
-            return withheld if gain is None else f"{gain:+z.1%}"
 
-        headings = {metric: text.format(unit=unit) for metric, text in HEADINGS.items()}
-        return list(self._rows(number, headings, value, change, "gain"))
+def _verdict(score: Score) -> str:
+    if score.get("verdict") in (BETTER, WORSE):
+        p = score["p_holm"]
+        return f"{score['verdict']}, " + ("p < 0.001" if p < 0.001 else f"p = {p:.3f}")
+    is_baseline = score and score["method"] == score["baseline"]
+    return score.get("verdict") or ("base" if is_baseline else "")
 
-    def published(self, number: int) -> list[Row]:
-        """The paper's values for the same networks; empty where the study names none."""
-        if number not in self._published_cells:
-            return []
-        cell = self._study["cells"][number]
-        units = {v["metric"]: v["unit"] for values in cell["published"].values() for v in values}
 
-        def value(key: Key) -> str:
-            found = self._published.get(key)
-            return (
-                _mean_and_sd((found["mean"], found["sd"]), key[3], found["unit"]) if found else "-"
+def _best(scores: list[Score], metric: str) -> float | None:
+    """Only where all rows are trained, and rest on the same folds."""
+    if len(scores) < 2 or not all(scores) or any(score["fault"] for score in scores):
+        return None
+    folds = {score[key] for score in scores for key in ("folds", "shared_folds")} - {None}
+    choose = max if MEASURES[metric].higher_is_better else min
+    return choose(score["mean"] for score in scores) if len(folds) == 1 else None
+
+
+def score_table(analysis: Analysis, part: Part, metric: str) -> Table:
+    measure = MEASURES[metric]
+
+    def rows_of(cell: int) -> Iterator[Row]:
+        methods = analysis.methods(cell)
+        for name in analysis.classes(cell):
+            scores = [analysis.scores.get((cell, method, name, metric), {}) for method in methods]
+            best = _best(scores, metric)
+            for index, (method, score) in enumerate(
+                zip(methods, scores, strict=True) if any(scores) else []
+            ):
+                # Masks from elsewhere may be the same in every fold.
+                value = measure.mean_and_sd(score.get("mean"), score.get("sd") or None, part.unit)
+                gain = "" if score.get("gain") is None else percent(score["gain"])
+                texts = [
+                    "" if index else name,
+                    analysis.label(cell, method),
+                    value,
+                    gain,
+                    interval(score),
+                    _verdict(score),
+                ]
+                yield Row(texts, 2 if best is not None and score["mean"] == best else None)
+
+    heading = measure.heading(part.unit)
+    header = ["class", _varied(analysis, part), heading, "gain", "95% interval", "verdict"]
+    return _without_empty_columns(
+        Table(part.titled(heading), header, _by_cell(analysis, part, rows_of), "llrrrl")
+    )
+
+
+def _without_empty_columns(table: Table) -> Table:
+    full = [row.texts for row in table.rows if len(row.texts) > 1]
+    kept = [i for i in range(len(table.header)) if i < 3 or any(texts[i] for texts in full)]
+    rows = [
+        row._replace(texts=[row.texts[i] for i in kept]) if len(row.texts) > 1 else row
+        for row in table.rows
+    ]
+    header, align = [table.header[i] for i in kept], "".join(table.align[i] for i in kept)
+    return table._replace(header=header, rows=rows, align=align)
+
+
+_COSTS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "missed": ("missed", "{:,}".format),
+    "params": ("parameters", "{:,}".format),
+    "seconds": ("training", duration),
+    "peak_memory_mb": ("memory", megabytes),
+    "inference_ms": ("inference", "{:,.1f} ms".format),
+}
+
+
+def cost_table(analysis: Analysis, part: Part) -> Table:
+    def rows_of(cell: int) -> Iterator[Row]:
+        for method in analysis.methods(cell):
+            counts, cost = analysis.counts(cell, method), analysis.costs.get((cell, method), {})
+            trials = [f"{counts['finished']}/{counts['planned']}", str(counts["failed"])]
+            costs = [
+                "-" if cost.get(k) is None else words(cost[k]) for k, (_, words) in _COSTS.items()
+            ]
+            yield Row([analysis.label(cell, method), *trials, *costs])
+
+    header = [_varied(analysis, part), "done", "failed", *(name for name, _ in _COSTS.values())]
+    return Table(
+        part.titled("Trials and cost"), header, _by_cell(analysis, part, rows_of), "l" + "r" * 7
+    )
+
+
+def means_table(scores: pl.DataFrame, frames: int) -> Table:
+    """For `capsbench score`, whose data has that many frames."""
+    unit, by_class = scores["unit"][0], scores.group_by("class", maintain_order=True)
+    rows = [
+        Row(
+            [
+                name,
+                *(
+                    MEASURES[m].mean_and_sd(v, None, unit)
+                    for m, v in zip(REGION_METRICS, means, strict=True)
+                ),
+                str(missed),
+            ]
+        )
+        for name, *means, missed in by_class.agg(pl.mean(*REGION_METRICS), pl.sum("missed")).rows()
+    ]
+    scored = f"{scores['frame'].n_unique():,} of the data's {frames:,} {scores['origin'][0]} frames"
+    header = ["class", *(MEASURES[metric].heading(unit) for metric in REGION_METRICS), "missed"]
+    return Table(f"Means over the {scored} that have a mask", header, rows, "l" + "r" * 7)
+
+
+def trial_table(analysis: Analysis, part: Part) -> Table:
+    def rows_of(cell: int) -> Iterator[Row]:
+        for trial in analysis.cells[cell]["trials"]:
+            state = "finished" if trial["finished"] else "failed" if trial["failure"] else "to run"
+            facts = [trial["fold"], trial["seed"], trial["role"], state, trial["id"]]
+            name = ", ".join(
+                filter(None, [analysis.label(cell, trial["method"]), trial["candidate"]])
             )
+            yield Row([name, *map(str, facts)])
 
-        def change(key: Key) -> str | None:
-            found, (mean, *_) = self._published.get(key), self._scores.get(key, (None,))
-            if not found or mean is None or cell_labels(self._study, cell):
-                return None
-            same_unit = found["unit"] in (None, self._unit(number))
-            return _number(mean - found["mean"], key[3], found["unit"], "+") if same_unit else None
-
-        headings = {m: text.format(unit=units[m]) for m, text in HEADINGS.items() if m in units}
-        header, *rows = self._rows(number, headings, value, change, "ours minus")
-        return [Row(["", "", *["published"] * len(headings)], "scores"), header, *rows]
-
-    def legend(self) -> Iterator[str]:
-        yield (
-            "Means over test frames, then mean ± SD over folds. HD is the Hausdorff distance and "
-            "AHD the average one, between filled regions."
-        ) + (
-            " A gain is the relative improvement over the table's first row; above zero is better. "
-            "The folds share one test set, so neither their spread nor a gain shows that a "
-            "difference is significant."
-        ) * bool(self._gains)
-        if tables := sorted({value["table"] for value in self._published.values()}):
-            slips = (slip["text"] for slip in paper()["slips"] if set(slip["tables"]) & set(tables))
-            yield (
-                f"Published: table{'s' * (len(tables) > 1)} {', '.join(map(str, tables))} of "
-                f"{paper()['citation']}, on the challenge's data after 200 epochs at 256 x 256. "
-                "A difference is shown only for "
-                f"a full run on real data. {' '.join(slips)}"
-            ).strip()
+    header = [_varied(analysis, part), "fold", "seed", "role", "state", "trial"]
+    return Table(part.titled("Trials"), header, _by_cell(analysis, part, rows_of), "lrrlll", True)
 
 
-def _number(value: float, metric: str, unit: str, sign: str = "") -> str:
-    scale, decimals = (100, 2) if metric == "dice" else (1, 3 if unit == "mm" else 2)
-    return f"{scale * value:{sign}.{decimals}f}"
+def published_table(analysis: Analysis, part: Part) -> Table | None:
+    """The paper's values for the same networks, if the study names any."""
+    values = {
+        (cell, method, value["class"], value["metric"]): value
+        for cell in part.cells
+        for method, own in analysis.cells[cell]["published"].items()
+        for value in own
+        if value["class"] in analysis.classes(cell) and value["metric"] in analysis.metrics
+    }
+    units = {m: v["unit"] for m in analysis.metrics for key, v in values.items() if key[3] == m}
 
+    def published(key: tuple[int, str, str, str]) -> str:
+        value = values.get(key, {})
+        return MEASURES[key[3]].mean_and_sd(value.get("mean"), value.get("sd"), units[key[3]])
 
-def _mean_and_sd(values: tuple[Any, ...], metric: str, unit: str) -> str:
-    return " ± ".join(_number(value, metric, unit) for value in values if value is not None) or "-"
+    def difference(key: tuple[int, str, str, str]) -> str:
+        value, ours = values.get(key), analysis.scores.get(key)
+        if not (value and ours) or part.tags or value["unit"] not in (None, part.unit):
+            return ""
+        return MEASURES[key[3]].number(ours["mean"] - value["mean"], value["unit"], "+")
+
+    def rows_of(cell: int) -> Iterator[Row]:
+        for name in analysis.classes(cell) if any(key[0] == cell for key in values) else []:
+            for index, method in enumerate(analysis.methods(cell)):
+                keys = [(cell, method, name, metric) for metric in units]
+                yield Row(
+                    ["" if index else name, analysis.label(cell, method), *map(published, keys)]
+                )
+                if any(differences := [*map(difference, keys)]):
+                    yield Row(["", "ours minus", *(text or "-" for text in differences)])
+
+    if not values:
+        return None
+    headings = [f"published {MEASURES[metric].heading(unit)}" for metric, unit in units.items()]
+    caption = ", ".join(filter(None, [part.name, "Published values"]))
+    header = ["class", _varied(analysis, part), *headings]
+    return Table(caption, header, _by_cell(analysis, part, rows_of), "ll" + "r" * len(units))

@@ -1,5 +1,6 @@
 """A resolved study in words, for `plan`, the progress view and the report."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -54,7 +55,7 @@ def study_lines(study: Resolved) -> list[str]:
     trials = {trial["id"]: trial for cell in study["cells"] for trial in cell["trials"]}.values()
     finished = sum(trial["finished"] for trial in trials)
     failed = sum(trial["failure"] is not None for trial in trials)
-    ending = f", {failed:,} failed" if failed else ""
+    ending = f", {failed:,} failed"
     if later := study["later_trials"]:
         ending += f"; up to {later:,} more depend on their results"
     lines.append(f"Trials: {finished:,} of {len(trials):,} finished{ending}.")
@@ -71,19 +72,14 @@ def cell_title(study: Resolved, cell: Resolved) -> str:
 
 def cell_lines(study: Resolved, cell: Resolved) -> list[str]:
     trials = [trial for trial in cell["trials"] if trial["role"] != "source"]
+    trained = [trial for trial in trials if trial["params"] is not None]
     sources = [trial for trial in cell["trials"] if trial["role"] == "source"]
     repeats = counted(len({trial["fold"] for trial in trials}), "fold")
-    if (seeds := len({trial["seed"] for trial in trials})) > 1:
+    if (seeds := len({trial["seed"] for trial in trained})) > 1:
         repeats += f" x {seeds} seeds"
-    sizes: dict[str, set[int]] = {}
-    for trial in trials:
-        sizes.setdefault(cell["methods"][trial["method"]], set()).add(trial["params"])
-    if len(sizes) > 1 and len(alike := set().union(*sizes.values())) == 1:
-        sizes = {"each": alike}
-    parameters = "; ".join(f"{span(counts)} for {label}" for label, counts in sizes.items())
     lines = [
         f"Frames (patients): {_frames(study, trials, 'train', 'validation', 'test')}.",
-        f"{repeats} of {_budget(trials)}. Parameters: {parameters}.",
+        f"{repeats} of {_budget(trained) if trained else 'given masks'}.",
     ]
     if sources:
         lines.append(
@@ -94,6 +90,17 @@ def cell_lines(study: Resolved, cell: Resolved) -> list[str]:
     if cell["published"] and not any(cell["published"].values()):
         lines.append("The named tables have no published value for these networks and frames.")
     return lines
+
+
+def parameter_line(cell: Resolved) -> str:
+    sizes: dict[str, set[int]] = {}
+    for trial in cell["trials"]:
+        if trial["params"] is not None:
+            sizes.setdefault(cell["methods"][trial["method"]], set()).add(trial["params"])
+    if len(sizes) > 1 and len(alike := set().union(*sizes.values())) == 1:
+        sizes = {"each": alike}
+    counts = "; ".join(f"{span(counts)} for {label}" for label, counts in sizes.items())
+    return f"Parameters: {counts or 'none'}."
 
 
 def _frames(study: Resolved, trials: list[Resolved], *parts: str) -> str:
@@ -111,20 +118,20 @@ def _budget(trials: list[Resolved]) -> str:
 
 
 def choice_lines(cell: Resolved) -> list[str]:
-    """What was chosen in a cell, with the validation Dice that decided it."""
-    lines = []
+    """What was chosen in a cell, on validation data."""
+    lines, tuned = [], dict[str, list[str]]()
     for choice in cell["choices"]:
-        names = {} if choice["method"] else cell["methods"]
+        if choice["method"]:
+            tuned.setdefault(cell["methods"][choice["method"]], []).append(choice["chosen"])
+            continue
         scores = "; ".join(
-            f"{names.get(name, name)}: {100 * dice:.2f}{' (chosen)' * (name == choice['chosen'])}"
+            f"{cell['methods'][name]}: {100 * dice:.2f}{' (chosen)' * (name == choice['chosen'])}"
             for name, dice in choice["validation_dice"].items()
         )
-        who = (
-            f", {cell['methods'][choice['method']]}, fold {choice['fold']}"
-            if choice["method"]
-            else ""
-        )
-        lines.append(f"Validation Dice %{who}: {scores}.")
+        lines.append(f"Validation Dice %: {scores}.")
+    for method, chosen in tuned.items():
+        tally = (f"{name} in {counted(n, 'fold')}" for name, n in Counter(chosen).most_common())
+        lines.append(f"On validation data, {method} chose {' and '.join(tally)}.")
     return lines
 
 

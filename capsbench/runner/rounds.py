@@ -1,5 +1,6 @@
 """Run a study: plan, train what is missing, and gather the results."""
 
+import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -11,8 +12,9 @@ from capsbench.cluster.client import Cluster
 from capsbench.cluster.events import Event
 from capsbench.cluster.resources import Resources
 from capsbench.errors import InputError
-from capsbench.files import PathName
+from capsbench.files import PathName, Track, silently
 from capsbench.reporting.collect import collect
+from capsbench.scoring import store_given
 from capsbench.store.location import Location, locate
 from capsbench.store.results import Results
 from capsbench.store.trials import TrialStore
@@ -20,7 +22,7 @@ from capsbench.store.work import Failure
 from capsbench.study.expansion import Slot
 from capsbench.study.planner import Plan, load_datasets, plan_study
 from capsbench.study.reader import read_study, trial_count
-from capsbench.study.shipped import find_study
+from capsbench.study.shipped import find_study, shipped_studies
 from capsbench.study.spec import Profile
 
 # While trials run, the tables are rebuilt for at most this share of the time.
@@ -58,11 +60,11 @@ class TrialsFailedError(RuntimeError):
 
 
 class Runner:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, track: Track = silently) -> None:
         """Read and check the study and its data. Nothing is written under `out` yet."""
         self._request = request
         self._study = read_study(request.study, request.data, request.profile)
-        self._datasets = load_datasets(self._study)
+        self._datasets = load_datasets(self._study, track)
         self._store = TrialStore(request.out)
         self._failed_now: dict[str, Failure] = {}
         self._refresh_due, self._is_stale = 0.0, False
@@ -84,6 +86,9 @@ class Runner:
         try:
             with self._store.work.marked() as marker, self.cluster(marker) as cluster:
                 self._store.sweep()
+                for given in plan.unscored:
+                    store_given(given, self._store)
+                    plan.finished.add(given.id)
                 while ready := [s for s in plan.ready if s.trial.id not in self._failed_now]:
                     with watch(plan, ready, cluster) as show:
                         self._run_round(cluster, ready, show)
@@ -120,8 +125,17 @@ class Runner:
         self._refresh_due = started + (time.monotonic() - started) / REFRESH_SHARE
         self._is_stale = False
 
+    def _command(self) -> str:
+        request, shipped = self._request, self._request.study in shipped_studies().values()
+        study = request.study.stem if shipped and request.study.is_absolute() else request.study
+        data = (
+            word for name, path in request.data.items() for word in ("--data", f"{name}={path}")
+        )
+        words = ["run", study, *data, "--out", request.out, "--profile", self._study.profile]
+        return shlex.join(["capsbench", *map(str, words)])
+
     def _publish(self, plan: Plan) -> Results:
-        results = collect(plan, self._store, self._request.out / self._study.name)
+        results = collect(plan, self._store, self._request.out / self._study.name, self._command())
         results.write()
         return results
 

@@ -29,12 +29,22 @@ def submit(
     }
     arguments = [*command, f"./{request.study.name}", *["--retry-failed"] * request.retry_failed]
     arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
-    arguments += [f"--data={name}={path.absolute()}" for name, path in study.data.items() if path]
+    arguments += [
+        f"--data={name}={path.absolute()}"
+        for name, path in (study.data | study.predictions).items()
+        if path
+    ]
     with (
         tempfile.TemporaryDirectory() as folder,
         Cluster(TrialStore(request.out), None, wanted, 0) as cluster,
     ):
         shutil.copy(request.study, folder)
+        for module, source in study.finder.sources.items():
+            file = Path(folder, *module.split("."), *["__init__"] * source.is_package).with_suffix(
+                ".py"
+            )
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(source.text, encoding="utf-8")
         try:
             status = cluster.submit(Path(folder), arguments, detach, on_line)
         except DriverLostError as error:

@@ -2,7 +2,16 @@
 
 import polars as pl
 
-METRICS = ("dice", "jaccard", "hd", "ahd", "hd95", "assd")
+REGION_METRICS = ("dice", "jaccard", "hd", "ahd", "hd95", "assd")
+IVUS_METRICS = (
+    "ivus_jaccard",
+    "ivus_hd",
+    "ivus_area_difference",
+    "plaque_burden_error",
+    "encloses_lumen",
+)
+METRICS = REGION_METRICS + IVUS_METRICS
+FRAME_COLUMNS = ("frame", "patient", "class", *REGION_METRICS, "unit", "missed", *IVUS_METRICS)
 
 SCORES = pl.Schema(
     {

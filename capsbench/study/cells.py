@@ -14,6 +14,7 @@ from capsbench.study.methods import (
     method_names,
     read_candidates,
     read_changes,
+    read_given,
     read_setup,
     require_printable,
     tuned_paths,
@@ -73,17 +74,22 @@ def _plain_cell(document: Section, grid_paths: list[Keys]) -> Cell:
         raise document.error(["train", "seed"], "and seeds are both given; keep one")
     tune = subsection(document, "tune")
     refuse_unknown_keys(tune, subsection(document, "methods"), ["tune"])
-    methods = [Method(name, name, read_candidates(document, name), document) for name in names]
-    if len({len(method.candidates) for method in methods}) > 1:
-        counts = ", ".join(f"{method.name} has {len(method.candidates)}" for method in methods)
+    given = {name: read_given(document, name) for name in names}
+    methods = [
+        Method(name, name, {} if masks else read_candidates(document, name), document, masks)
+        for name, masks in given.items()
+    ]
+    trained = [method for method in methods if not method.given]
+    if len({len(method.candidates) for method in trained}) > 1:
+        counts = ", ".join(f"{method.name} has {len(method.candidates)}" for method in trained)
         raise document.error(["tune"], f"must give every method as many candidates, but {counts}")
 
-    setups = {m.name: m.candidates.get("") or read_setup(document, m.name) for m in methods}
+    setups = {m.name: m.candidates.get("") or read_setup(document, m.name) for m in trained}
     typed = {
         "data": header.data,
         "split": split,
-        "train": setups[names[0]].train,
-        "methods": setups,
+        "train": setups[trained[0].name].train if trained else None,
+        "methods": given | setups,
     }
     grid = {".".join(path): value_at(typed, path) for path in grid_paths}
     title = settings_words(grid)
@@ -91,7 +97,8 @@ def _plain_cell(document: Section, grid_paths: list[Keys]) -> Cell:
 
 
 def _titled(cell: Cell, words: str, **grid: Any) -> Cell:
-    return replace(cell, title=", ".join(filter(None, [cell.title, words])), grid=cell.grid | grid)
+    title, table = (", ".join(filter(None, [each, words])) for each in (cell.title, cell.table))
+    return replace(cell, title=title, table=table, grid=cell.grid | grid)
 
 
 def _tunings(cell: Cell, grid_paths: list[Keys]) -> list[Cell]:
@@ -141,10 +148,12 @@ def _listed(document: Section, kind: str) -> list[str]:
 def _varied_method(document: Section, kind: str, name: str) -> str:
     names, chosen = method_names(document), subsection(document[kind], name, kind).get("method")
     if chosen is None and len(names) == 1:
-        return names[0]
+        chosen = names[0]
     if chosen not in names:
         cause = f"must name the method to vary; {suggest(str(chosen), names)}"
         raise document.error([kind, name, "method"], cause)
+    if read_given(document, str(chosen)):
+        raise document.error([kind, name], "varies a method with given masks; use a grid")
     return str(chosen)
 
 

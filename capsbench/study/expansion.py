@@ -4,32 +4,41 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
+from pathlib import Path
+from typing import Generic, TypeVar
 
-from capsbench.data.frames import Dataset
+from capsbench.data.folders import MaskFolder
+from capsbench.data.frames import Annotation, Dataset
 from capsbench.data.splits import Fold, Split, split_dataset, without_patients_of
-from capsbench.errors import SettingError
+from capsbench.errors import SettingError, refuse_all
+from capsbench.files import digest
 from capsbench.models.matching import matching_unet
-from capsbench.study.spec import Cell, Setup
-from capsbench.study.trials import Trial
+from capsbench.models.plugin import Plugin
+from capsbench.models.settings import Custom, check_loss
+from capsbench.study.spec import Cell, Given, Setup
+from capsbench.study.trials import GivenTrial, Trial
 from capsbench.training.settings import Train
+
+T = TypeVar("T", bound=Trial | GivenTrial, covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Slot(Generic[T]):
     """A trial's place in a study. One trial can fill several, and still trains once."""
 
     cell: int
     method: str
     candidate: str
     dataset: Dataset
-    trial: Trial
+    trial: T
     is_source: bool = False
     """It only provides the weights that the cell's transfer starts from."""
 
 
 class Expander:
-    def __init__(self, datasets: Mapping[str, Dataset]) -> None:
-        self._datasets = datasets
+    def __init__(self, datasets: Mapping[str, Dataset], predictions: Mapping[str, Path]) -> None:
+        self._datasets, self._predictions = datasets, predictions
+        self._mask_folder, self._mask_digest = cache(MaskFolder), cache(Annotation.file_digest)
         self._split = cache(split_dataset)
         self._without = cache(without_patients_of)
         self._retested = cache(lambda fold, target: replace(fold, test=target.test))
@@ -61,6 +70,11 @@ class Expander:
         sources = [self._source(cell, dataset, fold) for fold in folds]
         classes = len(dataset.classes) + 1
         for method in cell.methods:
+            if method.given:
+                for fold in folds:
+                    yield Slot(
+                        number, method.name, "", dataset, self._given(method.given, fold, dataset)
+                    )
             for name, setup in method.candidates.items():
                 setup = _sized(cell, method.name, setup, classes)
                 pairs = zip(folds, sources, strict=True)
@@ -75,6 +89,14 @@ class Expander:
                         trial = self._transferred(trial, start, cell.mode == "zero_shot")
                     yield Slot(number, method.name, name, dataset, trial)
 
+    def _given(self, given: Given, fold: Fold, dataset: Dataset) -> GivenTrial:
+        folder = Path(str(self._predictions[given.predictions]).replace("{fold}", str(fold.index)))
+        found = {frame.name: self._mask_folder(folder).find(frame.name) for frame in fold.test}
+        missing = [name for name, mask in found.items() if mask is None]
+        refuse_all(folder, [f"{folder}: has no mask for the test frame {name}" for name in missing])
+        masks = tuple(filter(None, found.values()))
+        return GivenTrial(masks, digest([*map(self._mask_digest, masks)]), fold, dataset.origin)
+
     def _transferred(self, trial: Trial, source: Trial, zero_shot: bool) -> Trial:
         origin = "simulated" if source.origin == "simulated" else trial.origin
         if zero_shot:
@@ -84,6 +106,13 @@ class Expander:
 
 def _sized(cell: Cell, name: str, setup: Setup, classes: int) -> Setup:
     try:
+        # A user's code is tried here, at every size that it will train at.
+        for train in filter(None, (setup.train, setup.source_train, setup.fine_train)):
+            if isinstance(setup.model, Custom):
+                setup.model.parameter_count(classes)
+                setup.model.forward_flop(classes, train.size)
+        if isinstance(setup.loss, Plugin):
+            check_loss(setup.loss, classes)
         return replace(setup, model=matching_unet(setup.match, classes)) if setup.match else setup
     except SettingError as error:
         raise cell.document.error(["methods", name, error.key], error.cause) from None

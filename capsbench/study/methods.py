@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterable
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
-from capsbench.errors import suggest
-from capsbench.models.settings import MODELS, Model, UNetRes
+from capsbench.errors import SettingError, suggest
+from capsbench.models.plugin import Plugin, current_finder
+from capsbench.models.settings import MODELS, Custom, CustomKeys, Loss, LossName, Model, UNetRes
 from capsbench.study.conflicts import of_method, refuse_overridden
 from capsbench.study.overrides import MOST_TRIALS, Keys, leaves, merge, nested, subsection
-from capsbench.study.spec import Recipe, Setup
+from capsbench.study.spec import Given, Recipe, Setup
 from capsbench.study.words import settings_words, value_at
 from capsbench.training.settings import Train
-from capsbench.yamlfile import Section, keys_of, refuse_unknown_keys, validate
+from capsbench.yamlfile import Section, keys_of, natural, refuse_unknown_keys, validate
 
 
 def method_names(document: Section) -> list[str]:
@@ -35,13 +36,20 @@ def read_setup(document: Section, name: str) -> Setup:
     match = None
     if recipe.match is not None:
         methods = subsection(document, "methods")
-        targets = [n for n in method_names(document) if not subsection(methods, n).get("match")]
+        targets = [
+            other
+            for other in method_names(document)
+            if not any(map(subsection(methods, other).get, ("match", "predictions")))
+        ]
         if recipe.match not in targets:
             cause = f"must name a method with a size of its own; {suggest(recipe.match, targets)}"
             raise document.error(["methods", name, "match"], cause)
         match = _recipe_and_model(document, recipe.match)[1]
 
-    levels, transfer = (match or model).levels, subsection(document, "transfer")
+    levels, transfer = (
+        0 if isinstance(model, Custom) else (match or model).levels,
+        subsection(document, "transfer"),
+    )
 
     def train(*path: str) -> Train:
         """The study's `train`, with the one under `path` laid over it."""
@@ -57,17 +65,56 @@ def read_setup(document: Section, name: str) -> Setup:
 
     own = train()
     stages = [train("transfer", key) if transfer else None for key in ("from", "fine_tune")]
-    loss, lr = recipe.loss or model.default_loss, recipe.lr or model.default_lr
+    loss, lr = _loss(document, name, recipe, model), recipe.lr or model.default_lr
     return Setup(model, loss, lr, own, match, recipe.match, *stages)
+
+
+def read_given(document: Section, name: str) -> Given | None:
+    section = subsection(document["methods"], name, "methods")
+    if section.get("predictions") is None:
+        return None
+    if subsection(document, "tune").get(name) is not None:
+        raise document.error(["tune", name], "has given masks, so there is nothing to tune")
+    return validate(Given, section, ["methods", name])
+
+
+def _plugin(section: Section, within: list[str], key: str, target: str, args_key: str) -> Plugin:
+    try:
+        return current_finder.get().find(
+            key, target, natural(subsection(section, args_key, *within))
+        )
+    except SettingError as error:
+        raise section.error([key], error.cause, within) from None
+
+
+def _loss(document: Section, name: str, recipe: Recipe, model: Model) -> Loss:
+    section, within = document["methods"][name], ["methods", name]
+    if recipe.loss and ":" in recipe.loss:
+        return _plugin(section, within, "loss", recipe.loss, "loss_args")
+    if section.get("loss_args"):
+        raise section.error(["loss_args"], "is for a loss of your own", within)
+    return cast(LossName, recipe.loss or model.default_loss)
 
 
 def _recipe_and_model(document: Section, name: str) -> tuple[Recipe, Model]:
     section, within = subsection(document["methods"], name, "methods"), ["methods", name]
-    named = MODELS.get(str(section.get("model")))
+    is_custom = ":" in str(section.get("model"))
+    named = CustomKeys if is_custom else MODELS.get(str(section.get("model")))
     own = [key for model in ([named] if named else MODELS.values()) for key in keys_of(model)]
-    refuse_unknown_keys(section, [*keys_of(Recipe), *own], within)
+    if is_custom:
+        for key in section.without(*keys_of(Recipe), *own, "args", "loss_args"):
+            raise section.error(
+                [key], "is not a known key; the module's arguments go under args", within
+            )
+    extra = ["loss_args", *["args"] * (named in (None, CustomKeys)), *["predictions"] * (not named)]
+    refuse_unknown_keys(section, [*keys_of(Recipe), *own, *extra], within)
     recipe = validate(Recipe, section.only(keys_of(Recipe)), within)
-    model = validate(MODELS[recipe.model], section.only(own), within)
+    model: Model
+    if is_custom:
+        keys = vars(validate(CustomKeys, section.only(own), within))
+        model = Custom(plugin=_plugin(section, within, "model", recipe.model, "args"), **keys)
+    else:
+        model = validate(MODELS[recipe.model], section.only(own), within)
     if not isinstance(model, UNetRes) and recipe.match is not None:
         raise section.error(["match"], f"is for {UNetRes.name} only", within)
     if isinstance(model, UNetRes) and (recipe.match is None) == (section.get("widths") is None):

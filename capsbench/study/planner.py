@@ -10,12 +10,16 @@ from statistics import fmean
 from capsbench.data.builtin import simulated_folder
 from capsbench.data.frames import Dataset
 from capsbench.data.loading import load_dataset
+from capsbench.errors import InputError
+from capsbench.files import Track, silently
+from capsbench.models.plugin import using
 from capsbench.store.trials import TrialStore
 from capsbench.store.work import Failure
 from capsbench.study.cells import variant_cell
 from capsbench.study.expansion import Expander, Slot
 from capsbench.study.reader import trial_count
 from capsbench.study.spec import Cell, Study
+from capsbench.study.trials import GivenTrial, Trial
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,23 @@ class Plan:
         return list(first.values())
 
     @property
-    def missing(self) -> list[Slot]:
+    def unscored(self) -> list[GivenTrial]:
+        trials = (slot.trial for slot in self.distinct if slot.trial.id not in self.finished)
+        return [trial for trial in trials if isinstance(trial, GivenTrial)]
+
+    @property
+    def missing(self) -> list[Slot[Trial]]:
         """Those that a run would train."""
         lasting = {key for key, failure in self.failures.items() if failure.lasts}
         settled = self.finished | lasting
-        return [slot for slot in self.distinct if slot.trial.id not in settled]
+        return [
+            slot
+            for slot in self.distinct
+            if slot.trial.id not in settled and isinstance(slot.trial, Trial)
+        ]
 
     @property
-    def ready(self) -> list[Slot]:
+    def ready(self) -> list[Slot[Trial]]:
         return [
             slot
             for slot in self.missing
@@ -67,9 +80,18 @@ class Plan:
         ]
 
 
-def load_datasets(study: Study) -> dict[str, Dataset]:
-    paths = {name: path or simulated_folder(name) for name, path in study.data.items()}
-    return {name: load_dataset(name, path) for name, path in paths.items()}
+def load_datasets(study: Study, track: Track = silently) -> dict[str, Dataset]:
+    datasets = {
+        name: load_dataset(name, path, study.observer, track)
+        if path
+        else load_dataset(name, simulated_folder(name), None, track)
+        for name, path in study.data.items()
+    }
+    for path in (dataset.path for dataset in datasets.values() if not dataset.knows_patients):
+        raise InputError(
+            f"{path}: does not say which cases share a patient; run capsbench init on it"
+        )
+    return datasets
 
 
 def plan_study(
@@ -77,8 +99,9 @@ def plan_study(
 ) -> Plan:
     plan = Plan(study, datasets, store.finished(), dict(failures))
     planner = _Planner(plan, store)
-    for chain in study.chains:
-        planner.follow(chain)
+    with using(study.finder):
+        for chain in study.chains:
+            planner.follow(chain)
     planned = {slot.trial.id for slot in plan.slots}
     plan.finished &= planned
     plan.failures = {
@@ -89,7 +112,11 @@ def plan_study(
 
 class _Planner:
     def __init__(self, plan: Plan, store: TrialStore) -> None:
-        self.plan, self._store, self._expander = plan, store, Expander(plan.datasets)
+        self.plan, self._store, self._expander = (
+            plan,
+            store,
+            Expander(plan.datasets, plan.study.predictions),
+        )
 
     def follow(self, chain: list[Cell]) -> None:
         start = chain[0].document

@@ -8,14 +8,16 @@ from typing import get_args
 
 from capsbench.data.simulator.sets import SETS
 from capsbench.errors import InputError, suggest
+from capsbench.files import digest
+from capsbench.models.plugin import Finder, using
 from capsbench.study.cells import read_chains
 from capsbench.study.conflicts import refuse_overlap
 from capsbench.study.overrides import MOST_TRIALS, SECTIONS, expand_grid, leaves, merge, subsection
 from capsbench.study.spec import Cell, Profile, Study
 from capsbench.yamlfile import Section, read_yaml, refuse_unknown_keys
 
-_PREVIEW_KEYS = (*SECTIONS, "grid", "seeds", "groups", "stages", "tune", "transfer")
-_KEYS = ("name", *_PREVIEW_KEYS, "baseline", "also_untuned", "published", "preview")
+PREVIEW_KEYS = (*SECTIONS, "grid", "seeds", "groups", "stages", "tune", "transfer")
+KEYS = ("name", *PREVIEW_KEYS, "baseline", "also_untuned", "observer", "published", "preview")
 
 Chains = list[list[Cell]]
 
@@ -27,20 +29,21 @@ def read_study(
     if profile not in (None, *get_args(Profile)):
         raise InputError(f"the profile '{profile}' is unknown; choose preview or full")
     document = read_yaml(path)
-    refuse_unknown_keys(document, _KEYS, [])
+    refuse_unknown_keys(document, KEYS, [])
     if not document.get("name"):
         document.put("name", path.stem, str(path))
     changes = subsection(document, "preview")
-    refuse_unknown_keys(changes, _PREVIEW_KEYS, ["preview"])
+    refuse_unknown_keys(changes, PREVIEW_KEYS, ["preview"])
     _check_entries(document, changes)
-    full = _chains(document)
+    finder = Finder([path.parent, Path()])
+    full = _chains(document, finder)
     if "grid" not in changes:
         axes = next(expand_grid(document))[1]
         refuse_overlap(document, ("preview",), leaves(changes), "the grid", itertools.chain(*axes))
     unless_replaced = document.without("grid") if "grid" in changes else document
-    preview = _chains(merge(unless_replaced, changes)) if changes else full
+    preview = _chains(merge(unless_replaced, changes), finder) if changes else full
 
-    names = dict(_data_names(full + preview)).keys()
+    names = dict(_data_names(full + preview)).keys() | _prediction_names(full + preview)
     for name in bound.keys() - names:
         raise InputError(f"{path}: uses no data named '{name}'; {suggest(name, names)}")
     if profile is None:
@@ -53,7 +56,10 @@ def read_study(
     }
     kept, whole = _variants(chains), _variants(full)
     note = f"This preview keeps {kept} of the study's {whole} variants." if kept < whole else None
-    return Study(chains[0][0].header.name, profile, chains, data, note)
+    file = f"{path.name} ({digest(document)})"
+    given = {name: bound.get(name) or _beside(path, name) for name in _prediction_names(chains)}
+    name, folder = chains[0][0].header.name, path.parent.absolute()
+    return Study(name, profile, chains, data, note, file, folder, given, finder)
 
 
 def _check_entries(document: Section, preview: Section) -> None:
@@ -67,12 +73,13 @@ def _check_entries(document: Section, preview: Section) -> None:
         refuse_unknown_keys(named, entries, ["preview", key])
 
 
-def _chains(study: Section) -> Chains:
+def _chains(study: Section, finder: Finder) -> Chains:
     chains, trials = [], 0
     for document, paths in expand_grid(study):
-        for chain in read_chains(document, paths):
-            chains.append(chain)
-            trials += sum(map(trial_count, chain))
+        with using(finder):
+            for chain in read_chains(document, paths):
+                chains.append(chain)
+                trials += sum(map(trial_count, chain))
         if trials > MOST_TRIALS:
             raise study.error(["grid"], f"makes more than the limit of {MOST_TRIALS:,} trials")
     return chains
@@ -95,10 +102,18 @@ def _data_names(chains: Chains) -> Iterator[tuple[str, Section]]:
             yield cell.source.data, cell.document["transfer"]["from"]
 
 
+def _prediction_names(chains: Chains) -> set[str]:
+    return {m.given.predictions for cell, *_ in chains for m in cell.methods if m.given}
+
+
+def _beside(study: Path, name: str) -> Path:
+    return study.parent / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+
+
 def _locate(study: Path, name: str, section: Section, must_exist: bool) -> Path | None:
     if name in SETS:
         return None
-    path = study.parent / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+    path = _beside(study, name)
     if must_exist and not path.exists():
         mend = f"mend the path, bind the name with --data NAME=PATH, or use {' or '.join(SETS)}"
         raise section.error(["data"], f"is not found at {path}; {mend}")

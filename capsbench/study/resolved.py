@@ -47,6 +47,9 @@ def describe(plan: Plan) -> dict[str, Any]:
         "name": plan.study.name,
         "profile": plan.study.profile,
         "note": plan.study.note,
+        "file": plan.study.file,
+        "folder": str(plan.study.folder),
+        "observer": plan.study.observer,
         "later_trials": plan.later_trials,
         "data": {
             name: {
@@ -54,7 +57,10 @@ def describe(plan: Plan) -> dict[str, Any]:
                 "frames": len(data.frames),
                 "patients": len(data.by_patient),
                 "classes": data.classes,
+                "mask_values": data.frames[0].mask_values,
                 "unit": data.unit,
+                "fingerprint": data.fingerprint,
+                "path": plan.study.data[name] and str(data.path),
             }
             for name, data in plan.datasets.items()
         },
@@ -69,6 +75,8 @@ def describe(plan: Plan) -> dict[str, Any]:
 def _cell(cell: Cell) -> dict[str, Any]:
     return {
         "title": cell.title,
+        "table": cell.table,
+        "setting": cell.title.removesuffix(cell.table).removesuffix(", "),
         "grid": cell.grid,
         "data": cell.header.data,
         "source": cell.source and cell.source.data,
@@ -88,7 +96,11 @@ def _note_slot(plan: Plan, slot: Slot, cell: dict[str, Any]) -> None:
         whole = plan.datasets[slot.dataset.name]
         withheld = len(whole.by_patient) - len(slot.dataset.by_patient)
         cell["withheld_patients"] = max(withheld, cell["withheld_patients"])
-    elif (tables := plan.cells[slot.cell].published) and slot.method not in cell["published"]:
+    elif (
+        (tables := plan.cells[slot.cell].published)
+        and slot.trial.params
+        and slot.method not in cell["published"]
+    ):
         cell["published"][slot.method] = published_values(tables, slot)
 
 

@@ -1,5 +1,6 @@
 """The studies that come with the package."""
 
+import re
 from pathlib import Path
 
 from capsbench.errors import InputError, suggest
@@ -12,11 +13,19 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"), key=lambda path: path.stem)}
 
 
+def shipped_study(name: str) -> Path:
+    if name not in (shipped := shipped_studies()):
+        raise InputError(f"'{name}' is not a shipped study; {suggest(name, shipped)}")
+    return shipped[name]
+
+
 def find_study(name: str) -> Path:
     """A file of that name, or else the shipped study."""
-    path, shipped = Path(name).expanduser(), shipped_studies()
-    if path.is_file() or path.suffix or len(path.parts) != 1:
-        return path
-    if name not in shipped:
-        raise InputError(f"{name}: neither a file nor a shipped study; {suggest(name, shipped)}")
-    return shipped[name]
+    path = Path(name).expanduser()
+    return path if path.is_file() or path.suffix or len(path.parts) != 1 else shipped_study(name)
+
+
+def question(study: Path) -> str:
+    """The first sentence of the comment that opens the file."""
+    opening = " ".join(study.read_text(encoding="utf-8").replace("#", "").split())
+    return re.split(r"(?<=[?.]) ", opening)[0]

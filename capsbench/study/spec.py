@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from capsbench.data.challenge import Observer
 from capsbench.data.splits import Split
 from capsbench.errors import require, require_between, suggest
-from capsbench.models.settings import MODELS, LossName, Model
+from capsbench.models.plugin import Finder
+from capsbench.models.settings import MODELS, Loss, LossName, Model
 from capsbench.training.settings import Train
 from capsbench.yamlfile import Section
 
@@ -41,6 +43,7 @@ class Header(Published):
     baseline: str | None = None
     seeds: tuple[int, ...] | None = None
     also_untuned: bool = False
+    observer: Observer | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,13 +62,17 @@ class Recipe:
     """The keys of a method that are not its model's settings."""
 
     model: str
-    loss: LossName | None = None
+    loss: str | None = None
     lr: float | None = None
     match: str | None = None
 
     def __post_init__(self) -> None:
-        if self.model not in MODELS:
-            require(False, "model", f"'{self.model}' is unknown; {suggest(self.model, MODELS)}")
+        for key, known in (("model", tuple(MODELS)), ("loss", get_args(LossName))):
+            if (name := getattr(self, key)) and name not in known and ":" not in name:
+                mend = (
+                    "write your own as package.module:Name" if "." in name else suggest(name, known)
+                )
+                require(False, key, f"'{name}' is unknown; {mend}")
         require(self.lr != 0, "lr", "must be above 0")
         require_between(self, "lr", 0, 10)
 
@@ -94,7 +101,7 @@ class Setup:
     """Everything that one method's trials share, whatever their fold and seed."""
 
     model: Model
-    loss: LossName
+    loss: Loss
     lr: float
     train: Train
     match: Model | None
@@ -102,6 +109,13 @@ class Setup:
     match_name: str | None
     source_train: Train | None
     fine_train: Train | None
+
+
+@dataclass(frozen=True)
+class Given:
+    """In place of a setup: masks that another tool or observer made."""
+
+    predictions: str
 
 
 @dataclass(frozen=True)
@@ -114,11 +128,13 @@ class Method:
     """The settings that tuning chooses from; without tuning, one with an empty name."""
     document: Section
     """The study as this row sees it. A stage's winner hands its own to the next stage."""
+    given: Given | None = None
+    """If so, there are no candidates."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One table of a report, in which all methods meet on the same frames."""
+    """One grid combination of one table, in which all methods meet on the same frames."""
 
     title: str
     grid: dict[str, Any]
@@ -133,6 +149,8 @@ class Cell:
     varied: str = "method"
     """What the methods' labels are values of."""
     stage: "Stage | None" = None
+    table: str = ""
+    """The part of the title that is not grid values. Cells that share it share a table."""
 
 
 @dataclass(frozen=True)
@@ -152,3 +170,13 @@ class Study:
     data: dict[str, Path | None]
     """Where each data name points; None for the built-in simulator."""
     note: str | None
+    file: str
+    """The study file's name and a hash of its content."""
+    folder: Path
+    predictions: dict[str, Path]
+    """Where each `Given` points."""
+    finder: Finder
+
+    @property
+    def observer(self) -> Observer | None:
+        return self.chains[0][0].header.observer

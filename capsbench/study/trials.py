@@ -4,9 +4,11 @@ from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any
 
+from capsbench.data.frames import Annotation
 from capsbench.data.splits import Fold
 from capsbench.files import digest
-from capsbench.models.settings import LossName, Model
+from capsbench.models.plugin import Plugin
+from capsbench.models.settings import Custom, Loss, Model
 from capsbench.training.settings import DEFAULT_EPOCHS, Augment, Train
 
 # Raise this when the same settings would train a different network.
@@ -18,7 +20,7 @@ STEP_OVERHEAD_FLOP = 200_000_000
 @dataclass(frozen=True, eq=False)
 class Trial:
     model: Model
-    loss: LossName
+    loss: Loss
     lr: float
     train: Train
     fold: Fold
@@ -39,9 +41,14 @@ class Trial:
         method = {
             "model": self.model.name,
             **_changed(self.model),
-            "loss": self.loss,
+            "loss": str(self.loss),
             "lr": self.lr,
         }
+        if isinstance(self.model, Custom):
+            method.pop("levels", None)
+            method |= _plugged(method.pop("plugin"), "")
+        if isinstance(self.loss, Plugin):
+            method |= _plugged(self.loss, "loss_")
         own = {"method": method, "train": train, "classes": self.classes, "fold": self.fold.index}
         return own | (
             {"source": self.source.id, "zero_shot": self.zero_shot} if self.source else {}
@@ -73,6 +80,31 @@ class Trial:
     @cached_property
     def work(self) -> int:
         return max(self.steps, 1) * self.step_work
+
+
+@dataclass(frozen=True, eq=False)
+class GivenTrial:
+    """Masks from elsewhere for a fold's test frames. They are stored and scored like any."""
+
+    masks: tuple[Annotation, ...]
+    content: str
+    fold: Fold
+    origin: str
+
+    train = Train()
+    params, steps, source = None, 0, None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"predictions": self.content, "fold": self.fold.index}
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.settings, self.fold.content, self.fold.test[0].mask_values)
+
+
+def _plugged(plugin: Plugin, prefix: str) -> dict[str, Any]:
+    return {f"{prefix}args": plugin.args, f"{prefix}code": plugin.code}
 
 
 @cache

@@ -28,7 +28,11 @@ def _method_settings(setup: Setup) -> dict[str, Any]:
     own = {} if setup.match else dict(vars(setup.model))
     if own.get("layout") == "original":
         del own["shape"]
-    recipe = {"loss": setup.loss, "lr": setup.lr, "match": setup.match_name}
+    if "plugin" in own:
+        own["args"] = own.pop("plugin").args
+    if not isinstance(setup.loss, str):
+        own["loss_args"] = setup.loss.args
+    recipe = {"loss": str(setup.loss), "lr": setup.lr, "match": setup.match_name}
     return {"model": setup.model.name, **recipe, **own}
 
 
@@ -46,7 +50,10 @@ def difference_words(setup: Setup, root: Setup) -> str:
 
     def flat(of: Setup) -> dict[str, Any]:
         train = {**vars(of.train), **vars(of.train.augment), "augment": None}
-        return _method_settings(of) | train
+        own = _method_settings(of)
+        for key in ("args", "loss_args"):
+            own |= {f"{key}.{name}": value for name, value in own.pop(key, {}).items()}
+        return own | train
 
     before = flat(root)
     return settings_words({key: v for key, v in flat(setup).items() if v != before.get(key)})

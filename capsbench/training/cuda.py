@@ -27,13 +27,14 @@ class Replayed(Generic[T]):
     There is a graph for each set of shapes. A result is only valid until the next call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = enabled
         self._calls: Counter[tuple] = Counter()
         self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor], T]] = {}
         self._stream: torch.cuda.Stream | None = None
 
     def __call__(self, function: Callable[..., T], *inputs: Tensor) -> T:
-        if not inputs[0].is_cuda:
+        if not (self._enabled and inputs[0].is_cuda):
             return function(*inputs)
         shapes = tuple(tensor.shape for tensor in inputs)
         self._calls[shapes] += 1

@@ -21,7 +21,8 @@ class Segmenter(nn.Module):
         self.register_buffer("mean", mean)
         self.register_buffer("deviation", torch.where(deviation > 0, deviation, 1))
         self.to(training_images.device)
-        self._replayed: Replayed[Tensor] = Replayed()
+        self.replayable: bool = getattr(network, "replayable", True)
+        self._replayed: Replayed[Tensor] = Replayed(self.replayable)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self._normalised(images))
@@ -45,10 +46,13 @@ class Segmenter(nn.Module):
             self.eval()
         return self._replayed(self, images)
 
+    def native_scores(self, image: np.ndarray) -> Tensor:
+        scores = self.scores(resize(as_batch(image, self.mean.device), (self.size, self.size)))
+        return resize(scores, image.shape)
+
     def segment(self, image: np.ndarray) -> np.ndarray:
         """Class numbers at the image's own size: the scores are resized, not the mask."""
-        scores = self.scores(resize(as_batch(image, self.mean.device), (self.size, self.size)))
-        return strongest(resize(scores, image.shape))[0, 0].cpu().numpy()
+        return strongest(self.native_scores(image))[0, 0].cpu().numpy()
 
     def dice(self, examples: Examples) -> list[float]:
         """Each foreground class's mean Dice over frames; NaN if it is never there or predicted."""

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from capsbench.models.settings import LossName
+from capsbench.models.custom import custom_loss
+from capsbench.models.settings import Loss
 from capsbench.training.augment import augmented
 from capsbench.training.cuda import Replayed
 from capsbench.training.examples import Examples
@@ -20,26 +21,26 @@ class Step:
         segmenter: Segmenter,
         examples: Examples,
         classes: int,
-        loss: LossName,
+        loss: Loss,
         lr: float,
         total_steps: int,
         team: Team = ALONE,
     ) -> None:
         self._segmenter, self._examples, self._classes = segmenter, examples, classes
-        self._loss, self._total_steps, self._team = LOSSES[loss], total_steps, team
+        self._loss = LOSSES[loss] if isinstance(loss, str) else custom_loss(loss, classes)
+        self._total_steps, self._team = total_steps, team
         device = examples.images.device
         self._optimiser = torch.optim.Adam(
             segmenter.parameters(), lr, fused=True, capturable=device.type == "cuda"
         )
-        self._replayed: Replayed[None] = Replayed()
+        self._replayed: Replayed[None] = Replayed(
+            segmenter.replayable and isinstance(loss, str) and team.size == 1
+        )
         self._steps = torch.zeros((), dtype=torch.int64, device=device)
         self._loss_sum = torch.zeros((), device=device)
 
     def __call__(self, chosen: Tensor, transforms: Tensor) -> None:
-        if self._team.size > 1:
-            self._run(chosen, transforms)
-        else:
-            self._replayed(self._run, chosen, transforms)
+        self._replayed(self._run, chosen, transforms)
 
     def _run(self, chosen: Tensor, transforms: Tensor) -> None:
         images, truth = augmented(self._examples, chosen, transforms, self._classes)

@@ -1,0 +1,103 @@
+"""Find frames and masks in folders, and name them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from capsbench.data.frames import Annotation
+from capsbench.data.images import SUFFIXES, count_frames, is_dicom, without_suffix
+from capsbench.errors import InputError
+
+_MASK_ENDING = re.compile(r"[_-](mask|gt|seg|label|pred)$", re.IGNORECASE)
+NNUNET_CHANNEL = "_0000"
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """Sorts frame 9 before frame 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.rglob("*"), key=lambda path: natural_order(str(path))):
+        if (
+            not any(part.startswith(".") for part in path.relative_to(folder).parts)
+            and path.is_file()
+        ):
+            yield path
+
+
+def image_files(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in _visible_files(folder)
+        if path.suffix.lower() in SUFFIXES or (path.name != "DICOMDIR" and is_dicom(path))
+    ]
+
+
+def stem_within(folder: Path, path: Path) -> str:
+    return without_suffix(path).relative_to(folder).as_posix()
+
+
+def frame_names(frames: Sequence[tuple[Path, int | None]]) -> list[str]:
+    """Each image's stem, with as many folders as tell it from the others, and its frame number."""
+    images = list(dict.fromkeys(image for image, _ in frames))
+    stems = Counter(map(without_suffix, images))
+    paths = [(i if stems[stem := without_suffix(i)] > 1 else stem).parts for i in images]
+    names = [parts[-1] for parts in paths]
+    for depth in range(2, max(map(len, paths)) + 1):
+        counts = Counter(names)
+        names = [
+            "/".join(parts[-depth:]) if counts[name] > 1 else name
+            for name, parts in zip(names, paths, strict=True)
+        ]
+    named = dict(zip(images, names, strict=True))
+    numbered = [_numbered(named[image], index) for image, index in frames]
+    for name, count in Counter(numbered).items():
+        if count > 1:
+            raise InputError(f"two frames would be named '{name}'; rename the file of one")
+    return numbered
+
+
+def _numbered(name: str, index: int | None) -> str:
+    return name if index is None else f"{name}_{index + 1:04d}"
+
+
+class MaskFolder:
+    """Masks, stacks of masks and pairs of contours, each named after its image."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise InputError(f"{folder}: no such folder of masks")
+        self._found: dict[str, list[Annotation]] = {}
+        self._used: set[tuple[Path, ...]] = set()
+        for path in image_files(folder):
+            name, count = stem_within(folder, path), count_frames(path)
+            for stem in {name, _MASK_ENDING.sub("", name)}:
+                for index in [None, *range(count if count > 1 else 0)]:
+                    self._add(_numbered(stem, index), Annotation((path,), index))
+        for lumen in (p for p in _visible_files(folder) if p.match("lum_*.txt")):
+            stem = lumen.stem.removeprefix("lum_")
+            name = (lumen.parent / stem).relative_to(folder).as_posix()
+            self._add(name, Annotation((lumen, lumen.with_name(f"med_{stem}.txt"))))
+
+    def _add(self, name: str, annotation: Annotation) -> None:
+        """Under its whole path, and under each shorter ending of it."""
+        parts = name.split("/")
+        self._found.setdefault(f"/{name}", []).append(annotation)
+        for depth in range(1, len(parts)):
+            self._found.setdefault("/".join(parts[depth:]), []).append(annotation)
+
+    def find(self, name: str) -> Annotation | None:
+        stems = name, name.removesuffix(NNUNET_CHANNEL)
+        keys = (f"{root}{stem}" for stem in stems for root in ("/", ""))
+        found = next((self._found[key] for key in keys if key in self._found), [])
+        if len(found) > 1:
+            both = " and ".join(str(annotation.files[0]) for annotation in found[:2])
+            raise InputError(f"{both} are both masks of {name}; keep one")
+        self._used.update(annotation.files for annotation in found)
+        return found[0] if found else None
+
+    def unused(self) -> list[Path]:
+        every = {annotation.files for found in self._found.values() for annotation in found}
+        return sorted(files[0] for files in every - self._used)

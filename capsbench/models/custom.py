@@ -1,0 +1,109 @@
+"""Build a user's module or loss, and try it once before any training."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from capsbench.errors import SettingError
+from capsbench.models.plugin import Plugin
+from capsbench.models.settings import Custom
+
+CLASS_COUNT_NAMES = ("classes", "num_classes", "n_classes", "out_channels")
+
+
+def _made(maker: Callable, args: dict[str, Any], classes: int) -> Any:
+    """The data's class and channel counts go to parameters with their usual names."""
+    offered = dict.fromkeys(CLASS_COUNT_NAMES, classes) | {"in_channels": 1}
+    wanted = inspect.signature(maker).parameters
+    return maker(**{name: value for name, value in offered.items() if name in wanted} | args)
+
+
+class CustomNet(nn.Module):
+    # A CUDA graph would freeze whatever the module decides in Python.
+    replayable = False
+
+    def __init__(self, settings: Custom, classes: int) -> None:
+        super().__init__()
+        with settings.plugin.imported() as maker:
+            self.module = _made(maker, settings.plugin.args, classes)
+        if not isinstance(self.module, nn.Module):
+            raise TypeError(f"it makes a {type(self.module).__name__}, not a torch module")
+        self._softmax, self._classes = settings.softmax, classes
+
+    def forward(self, images: Tensor) -> Tensor:
+        output, wanted = self.module(images), (len(images), self._classes, *images.shape[2:])
+        found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        if found != wanted:
+            raise ValueError(
+                f"it must return a tensor of shape {wanted}, with the background, not {found}"
+            )
+        if self._softmax is None:
+            self._softmax = not (output.min() >= 0 and (output.sum(1) - 1).abs().max() < 1e-4)
+        return output.softmax(1) if self._softmax else output
+
+
+def custom_loss(plugin: Plugin, classes: int) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    with plugin.imported() as named:
+        loss = _made(named, plugin.args, classes) if inspect.isclass(named) else named
+    args = {} if inspect.isclass(named) else plugin.args
+    inside = list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
+    takes_logits = named is nn.functional.cross_entropy or any(
+        isinstance(part, nn.CrossEntropyLoss)
+        or True in (getattr(part, name, None) for name in ("softmax", "use_softmax"))
+        for part in inside
+    )
+
+    def apply(scores: Tensor, truth: Tensor, progress: Tensor) -> Tensor:
+        if isinstance(loss, nn.Module):
+            loss.to(scores.device)
+        return loss(scores.clamp(min=1e-30).log() if takes_logits else scores, truth, **args)
+
+    return apply
+
+
+@contextmanager
+def _trying(key: str, plugin: Plugin) -> Iterator[None]:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    except Exception as error:
+        own = {source.path for source in plugin.sources.values()}
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in own]
+        place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise SettingError(key, f"'{plugin}' fails{place}: {cause}") from None
+
+
+@cache
+def parameter_count(settings: Custom, classes: int) -> int:
+    with _trying("model", settings.plugin):
+        count = sum(each.numel() for each in CustomNet(settings, classes).parameters())
+        if not count:
+            raise ValueError("it has no parameters to train")
+        return count
+
+
+@cache
+def forward_flop(settings: Custom, classes: int, size: int) -> int:
+    with _trying("model", settings.plugin), torch.no_grad():
+        network = CustomNet(settings, classes).eval()
+        with FlopCounterMode(display=False) as counter:
+            network(torch.rand(1, 1, size, size))
+        return counter.get_total_flops()
+
+
+@cache
+def check_loss(plugin: Plugin, classes: int) -> None:
+    with _trying("loss", plugin):
+        truth = nn.functional.one_hot(torch.randint(classes, (2, 16, 16)), classes).movedim(3, 1)
+        scores = torch.rand(truth.shape, requires_grad=True).softmax(1)
+        value = custom_loss(plugin, classes)(scores, truth.float().contiguous(), torch.zeros(()))
+        if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
+            raise ValueError("it must return one number, as a tensor with a gradient")

@@ -1,0 +1,123 @@
+"""Write masks, contours and areas. All come from pixels and spacing, never from other fields."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from contourpy import contour_generator
+from PIL import Image
+
+from capsbench import metrics
+from capsbench.data.description import read_description
+from capsbench.data.folders import frame_names, image_files
+from capsbench.data.frames import Spacing, lumen_number
+from capsbench.data.images import count_frames, read_image, read_spacing
+from capsbench.data.survey import attempt_each
+from capsbench.errors import InputError, refuse_all
+from capsbench.files import Track, atomically, require_new_folder
+from capsbench.prediction.ensemble import Ensemble
+from capsbench.reporting.formats.spreadsheet import as_csv
+from capsbench.training.cuda import repeatable_float32
+
+MEASUREMENTS = "measurements.csv"
+_POINTS = {"class": pl.String, "contour": pl.Int64, "x": pl.Float64, "y": pl.Float64}
+
+
+def list_frames(images: Path) -> dict[str, tuple[Path, int | None]]:
+    """By name, each file and place in it, once all have proved readable."""
+    if not images.exists():
+        raise InputError(f"{images}: no such file or folder")
+    images = images / "images" if (images / "images").is_dir() else images
+    files = image_files(images) if images.is_dir() else [images]
+    frames: list[tuple[Path, int | None]] = []
+    for file, count in zip(files, attempt_each(count_frames, files), strict=True):
+        frames += (
+            [(file, i) for i in range(count)]
+            if isinstance(count, int) and count > 1
+            else [(file, None)]
+        )
+    if not frames:
+        raise InputError(f"{images}: holds no PNG, TIFF, JPEG, BMP, NumPy or DICOM file")
+    outcomes = attempt_each(lambda frame: read_image(*frame).shape, frames)
+    refuse_all(
+        images, list(dict.fromkeys(str(each) for each in outcomes if isinstance(each, InputError)))
+    )
+    return dict(zip(frame_names(frames), frames, strict=True))
+
+
+def described_spacing(images: Path) -> Spacing | None:
+    """From a dataset.yaml in the folder, or beside an images/ folder."""
+    folder = images if images.is_dir() else images.parent
+    return read_description(folder.absolute().parent if folder.name == "images" else folder).spacing
+
+
+@repeatable_float32()
+def write_predictions(
+    ensemble: Ensemble,
+    data: dict[str, Any],
+    images: Path,
+    to: Path,
+    spacing: Spacing | None,
+    labels: dict[str, str],
+    track: Track,
+    warn: Callable[[str], object],
+) -> int:
+    """`data` is the study's record of its data. Returns the number of frames."""
+    require_new_folder(to)
+    frames, described, rows = list_frames(images), described_spacing(images), []
+    values = np.array(
+        data["mask_values"], np.uint8 if max(data["mask_values"]) < 256 else np.uint16
+    )
+    unfamiliar = []
+    with atomically(to.resolve()) as draft:
+        for name, (file, index) in track(frames.items(), len(frames), "Segmenting"):
+            image = read_image(file, index)
+            unfamiliar += [name] * bool(ensemble.is_unfamiliar(image))
+            mask, own = ensemble.segment(image), spacing or read_spacing(file) or described
+            mask_file, contour_file = draft / f"{name}.png", draft / "contours" / f"{name}.csv"
+            for folder in (mask_file.parent, contour_file.parent):
+                folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(values[mask]).save(mask_file)
+            contour_file.write_text(as_csv(contours(mask, data["classes"])), encoding="utf-8")
+            rows.append({"frame": name, **areas(mask, data["classes"], own), **labels})
+        table = pl.DataFrame(rows, infer_schema_length=None)
+        (draft / MEASUREMENTS).write_text(as_csv(table), encoding="utf-8")
+    if unfamiliar:
+        warn(
+            f"{len(unfamiliar):,} frame(s), such as {unfamiliar[0]}, have grey levels on "
+            "another scale than the training data's"
+        )
+    return len(frames)
+
+
+def contours(mask: np.ndarray, classes: Sequence[str]) -> pl.DataFrame:
+    """Closed outlines between pixels, 1-based, for each class; for IVUS also the vessel's."""
+    regions = {name: mask == number for number, name in enumerate(classes, start=1)}
+    if lumen_number(classes):
+        regions["vessel"] = metrics.filled(mask > 0)
+    parts = [pl.DataFrame(schema=_POINTS)]
+    for name, region in regions.items():
+        # The padding closes outlines at the edge, and makes the coordinates 1-based.
+        lines: Any = contour_generator(z=np.pad(region, 1)).lines(0.5)
+        for number, line in enumerate(sorted(lines, key=len, reverse=True), start=1):
+            points = {"class": name, "contour": number, "x": line[:-1, 0], "y": line[:-1, 1]}
+            parts.append(pl.DataFrame(points, _POINTS))
+    return pl.concat(parts)
+
+
+def areas(mask: np.ndarray, classes: Sequence[str], spacing: Spacing | None) -> dict[str, Any]:
+    pixel = spacing[0] * spacing[1] if spacing else 1.0
+    counts = dict(
+        zip(classes, np.bincount(mask.ravel(), minlength=len(classes) + 1)[1:], strict=True)
+    )
+    row: dict[str, Any] = {f"area_{name}": float(count * pixel) for name, count in counts.items()}
+    if number := lumen_number(classes):
+        lumen, vessel = mask == number, metrics.filled(mask > 0)
+        row = {
+            "lumen_area": float(lumen.sum() * pixel),
+            "vessel_area": float(vessel.sum() * pixel),
+            "plaque_burden": metrics.plaque_burden(lumen, vessel),
+        }
+    return row | {"unit": "mm2" if spacing else "px"}

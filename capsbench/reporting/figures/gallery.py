@@ -1,0 +1,90 @@
+"""Which figures each table gets, and their captions."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from pathlib import Path
+
+from capsbench.data.builtin import simulated_folder
+from capsbench.data.frames import Dataset
+from capsbench.data.loading import load_dataset
+from capsbench.errors import InputError, suggest
+from capsbench.reporting.analysis import Analysis, Part
+from capsbench.reporting.document import Block, Paragraph, Picture
+from capsbench.reporting.figures import charts, overlays
+from capsbench.reporting.scarcity import curves
+from capsbench.reporting.wording import Resolved, tagged
+
+MOST_CELLS = 12
+
+
+class Gallery:
+    """`pictures` says whether frames are shown; by default only simulated ones are."""
+
+    def __init__(self, study: Resolved, pictures: bool | None, moved: Mapping[str, Path]) -> None:
+        for name in moved.keys() - study["data"].keys():
+            raise InputError(
+                f"the study uses no data named '{name}'; {suggest(name, study['data'])}"
+            )
+        self._data, self._pictures, self._moved = study["data"], pictures, moved
+        self._observer, self._dataset = study["observer"], cache(self._load)
+
+    def _load(self, name: str) -> Dataset:
+        facts = self._data[name]
+        path = self._moved.get(name) or Path(facts["path"] or simulated_folder(name))
+        if (
+            not path.exists()
+            or (dataset := load_dataset(name, path, facts["path"] and self._observer)).fingerprint
+            != facts["fingerprint"]
+        ):
+            raise InputError(
+                f"the data '{name}' has moved or changed; name it with --data {name}=PATH"
+            )
+        return dataset
+
+    def __call__(self, analysis: Analysis, number: int) -> Iterator[Block]:
+        part, metric = analysis.parts[number], analysis.metrics[0]
+        finished = [c for c in part.cells if any(analysis.scores_of([c], metric))]
+        cells = finished[:MOST_CELLS]
+        more = f" The first {MOST_CELLS} settings are shown." * (len(finished) > MOST_CELLS)
+
+        def picture(kind: str, caption: str, draw: partial) -> Picture:
+            return Picture(
+                f"{kind}-{number + 1}", f"{tagged(caption, part.tags)}.{more}", cache(draw)
+            )
+
+        if found := list(curves(analysis, part))[:MOST_CELLS]:
+            caption = "Means with 95% intervals over patients and folds; open marks are untrained"
+            yield picture("scarcity", caption, partial(charts.scarcity, part, found))
+        if rivals := [
+            s for s in analysis.scores_of(cells, metric) if s["baseline"] not in (None, s["method"])
+        ]:
+            caption = "Gains with 95% intervals; filled marks are clear after Holm's correction"
+            yield picture("forest", caption, partial(charts.forest, analysis, part, rivals))
+            caption = "One dot a test patient, averaged over folds; right of zero beats the base"
+            yield picture("patients", caption, partial(charts.patients, analysis, part, rivals))
+        if cells:
+            caption = "Validation Dice, averaged over classes, with one line a trial"
+            yield picture("learning", caption, partial(charts.learning, analysis, part, cells))
+            yield from self._contours(analysis, part, cells, number)
+
+    def _contours(
+        self, analysis: Analysis, part: Part, cells: list[int], number: int
+    ) -> Iterator[Block]:
+        cell = next((cell for cell in cells if overlays.shared_trials(analysis, cell)), None)
+        if cell is None:
+            return
+        name = analysis.cells[cell]["data"]
+        if not (
+            self._data[name]["origin"] == "simulated" if self._pictures is None else self._pictures
+        ):
+            return
+        try:
+            dataset = self._dataset(name)
+        except InputError as error:
+            if self._pictures:
+                raise
+            yield Paragraph(f"No frames are shown: {error}.", quiet=True)
+            return
+        caption = "The truth in white and predictions in colour; frames are ranked by mean Dice"
+        draw = cache(partial(overlays.contours, analysis, part, cell, dataset))
+        yield Picture(f"contours-{number + 1}", f"{tagged(caption, part.tags)}.", draw)

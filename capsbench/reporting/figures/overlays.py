@@ -1,0 +1,96 @@
+"""Contours drawn on frames: predictions beside the truth, and a dataset's contact sheet."""
+
+from collections.abc import Sequence
+from textwrap import fill
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from capsbench.data.frames import Dataset, Frame
+from capsbench.reporting.analysis import Analysis, Part
+from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, panels, styled
+from capsbench.store.trials import TrialStore
+
+MOST_METHODS = 4
+# The palette's colours that show on a dark frame.
+BRIGHT = (COLOURS[4], COLOURS[1], COLOURS[2], COLOURS[3], "#F0E442", COLOURS[5])
+
+
+def _show(axis: Axes, image: np.ndarray, title: str) -> None:
+    axis.imshow(image, cmap="gray")
+    axis.set_title(title, fontsize=8)
+    axis.set_axis_off()
+
+
+def _outline(axis: Axes, mask: np.ndarray, colour: str | None = None) -> None:
+    """Each class in its own colour, unless one is given."""
+    for label in np.unique(mask[mask > 0])[::-1]:
+        own = colour or BRIGHT[(label - 1) % len(BRIGHT)]
+        axis.contour(mask == label, [0.5], colors=own, linewidths=0.7 if colour else 1.1)
+
+
+def _class_key(classes: Sequence[str]) -> dict[str, dict[str, str]]:
+    return {name: {"color": BRIGHT[i % len(BRIGHT)]} for i, name in enumerate(classes[:12])}
+
+
+def shared_trials(analysis: Analysis, cell: int) -> dict[str, str]:
+    """By method, its trial in the first fold that they all finished."""
+    methods = analysis.methods(cell)[:MOST_METHODS]
+    folds = analysis.folds.filter(pl.col("method").is_in(methods), cell=cell).sort("fold", "seed")
+    for _, fold in folds.group_by("fold", maintain_order=True):
+        trials = dict(fold.select("method", "trial").reverse().rows())
+        if len(trials) == len(methods):
+            return {method: trials[method] for method in methods}
+    return {}
+
+
+@styled()
+def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Figure:
+    """Frames are ranked by the mean Dice of all methods shown, so that the choice favours none."""
+    trials, store = (
+        shared_trials(analysis, cell),
+        TrialStore(analysis.results.folder.absolute().parent),
+    )
+    scores = analysis.results.frames.filter(
+        pl.col("trial").is_in(list(trials.values())), test_set=dataset.name
+    )
+    ranked = (
+        scores.group_by("frame").agg(pl.mean("dice")).drop_nulls().sort("dice", "frame")["frame"]
+    )
+    chosen = {"best": ranked[-1], "median": ranked[len(ranked) // 2], "worst": ranked[0]}
+    first = next(t for t in analysis.cells[cell]["trials"] if t["id"] in trials.values())
+    order = list(analysis.study["splits"][first["split"]]["test"])
+    frames = {frame.name: frame.load() for frame in dataset.frames if frame.name in chosen.values()}
+
+    title = part.titled(
+        ", ".join(filter(None, [analysis.cells[cell]["setting"], f"fold {first['fold']}"]))
+    )
+    figure, axes = panels(title, 3 * len(trials), WIDTH_INCHES / 3 + 0.3, 3)
+    places = iter(axes)
+    for method, trial in trials.items():
+        masks = {n: m for n, m in zip(order, store[trial].masks(), strict=True) if n in frames}
+        for rank, name in chosen.items():
+            dice = scores.filter(trial=trial, frame=name).select(pl.mean("dice")).item() or 0
+            label = fill(analysis.name(cell, method), 34)
+            _show(
+                axis := next(places),
+                frames[name][0],
+                f"{label}\n{rank} frame, Dice {100 * dice:.1f}",
+            )
+            _outline(axis, frames[name][1], "white")
+            _outline(axis, masks[name])
+    add_key(figure, _class_key(dataset.classes))
+    return figure
+
+
+@styled()
+def contact_sheet(title: str, frames: Sequence[Frame], classes: Sequence[str]) -> Figure:
+    figure, axes = panels(title, len(frames), WIDTH_INCHES / 4 + 0.3, 4)
+    for axis, frame in zip(axes, frames, strict=True):
+        image, mask = frame.load()
+        _show(axis, image, f"{frame.name[-26:]}\npatient {frame.patient[-18:]}")
+        _outline(axis, mask)
+    add_key(figure, _class_key(classes))
+    return figure

@@ -1,0 +1,65 @@
+"""What all figures share: colour-blind-safe colours, and text that stays text."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from textwrap import fill
+from typing import IO, Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+# Okabe and Ito's palette. Markers differ too, for print in grey.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
+MARKERS = "os^Dv<>PX"
+WIDTH_INCHES = 7.0
+_SETTINGS: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "capsbench",
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+        for index, name in enumerate(dict.fromkeys(names))
+    }
+
+
+def panels(title: str, count: int, height: float, columns: int = 2) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((WIDTH_INCHES, rows * height + 0.7), layout="constrained")
+    figure.suptitle(fill(title, 80))
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def add_key(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
+    handles = [Line2D([], [], **look) for look in entries.values()]
+    # Matplotlib leaves out a label that begins with an underscore.
+    labels = [f" {fill(name, 36)}" for name in entries]
+    columns = max(1, min(len(labels), 84 // (8 + min(36, max(map(len, labels))))))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+
+
+@styled()
+def save_figure(figure: Figure, file: IO[bytes], kind: str) -> None:
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    figure.savefig(file, format=kind, dpi=150, metadata=undated)

@@ -1,0 +1,124 @@
+"""A report as a LaTeX document whose tables can be pasted into a paper."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from capsbench.reporting.document import Block, Bullets, Command, Heading, Paragraph, Picture, Table
+
+PREAMBLE = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage[margin=2cm]{geometry}
+\usepackage{array,booktabs,float,graphicx,longtable}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\setlength{\belowcaptionskip}{1ex}
+\raggedright
+\begin{document}"""
+MOST_ROWS_ON_A_PAGE = 44
+WIDEST_NAME = 24
+
+_SIGNS = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    # After a row's end or \item, LaTeX would read these as options.
+    **{sign: f"{{{sign}}}" for sign in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+}
+# The accents that pdfLaTeX's fonts can set on a Latin letter.
+_ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]|[ßæÆøØłŁœŒµ°]")
+
+
+def _character(character: str) -> str:
+    if character in _SIGNS:
+        return _SIGNS[character]
+    if " " <= character <= "~" or (
+        character <= "ž" and _ACCENTED.fullmatch(unicodedata.normalize("NFD", character))
+    ):
+        return character
+    name = unicodedata.name(character, "").lower()
+    if greek := re.fullmatch("greek small letter (?!omicron)([a-z]+)", name):
+        return f"$\\{greek[1].replace('lamda', 'lambda')}$" if character <= "ω" else "?"
+    return f"U+{ord(character):04X}"
+
+
+def _escaped(text: str) -> str:
+    return "".join(map(_character, text)).replace("--", "-{}-").replace(",,", ",{},")
+
+
+def render(blocks: Iterable[Block], figures: str) -> str:
+    """`figures` is the folder that holds the pictures' files, as this file reaches it."""
+    parts = ("\n".join(_lines(block, figures)) for block in blocks)
+    return "\n\n".join([PREAMBLE, *filter(None, parts), "\\end{document}\n"])
+
+
+def _lines(block: Block, figures: str) -> Iterator[str]:
+    match block:
+        case Heading(text, level):
+            yield f"\\{'sub' * (level - 1)}section*{{{_escaped(text)}}}"
+        case Paragraph(text):
+            yield _escaped(text)
+        case Command(text):
+            yield f"\\texttt{{{_escaped(text)}}}"
+        case Bullets(items) if items:
+            yield from [
+                r"\begin{itemize}",
+                *(f"\\item {_escaped(i)}" for i in items),
+                r"\end{itemize}",
+            ]
+        case Picture(name, caption):
+            size = r"width=\linewidth,height=0.8\textheight,keepaspectratio"
+            yield from (r"\begin{figure}[H]", r"\centering")
+            yield f"\\includegraphics[{size}]{{\\detokenize{{{figures}/{name}.pdf}}}}"
+            yield from (f"\\caption{{{_escaped(caption)}}}", r"\end{figure}")
+        case Table():
+            yield from _table(block)
+
+
+def _table(table: Table) -> Iterator[str]:
+    full = [table.header, *(row.texts for row in table.rows if len(row.texts) > 1)]
+    columns = "".join(
+        r">{\raggedright\arraybackslash}p{3.2cm}" if max(map(len, texts)) > WIDEST_NAME else side
+        for texts, side in zip(zip(*full, strict=True), table.align, strict=True)
+    )
+    caption = f"\\caption{{{_escaped(table.caption)}}}"
+    head = [r"\toprule", " & ".join(map(_escaped, table.header)) + r" \\", r"\midrule"]
+    body: list[str] = []
+    for texts, best in table.rows:
+        if len(texts) == 1:
+            kind = "l" if len(texts[0]) < 80 else r"p{0.8\linewidth}"
+            body += [r"\addlinespace"] * bool(body)
+            body.append(
+                f"\\multicolumn{{{len(table.align)}}}{{{kind}}}"
+                f"{{\\emph{{{_escaped(texts[0])}}}}} \\\\*"
+            )
+            continue
+        cells = [
+            re.sub(r"-(?=\d)", "$-$", _escaped(text)) if side == "r" else _escaped(text)
+            for text, side in zip(texts, table.align, strict=True)
+        ]
+        body.append(
+            " & ".join(f"\\textbf{{{c}}}" if i == best else c for i, c in enumerate(cells)) + r" \\"
+        )
+    if len(table.rows) > MOST_ROWS_ON_A_PAGE:
+        yield from (
+            f"{{\\small\\begin{{longtable}}{{{columns}}}",
+            caption + r" \\",
+            *head,
+            r"\endfirsthead",
+        )
+        yield from (*head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}")
+    else:
+        yield from (
+            r"\begin{table}[H]",
+            r"\centering\small",
+            caption,
+            f"\\begin{{tabular}}{{{columns}}}",
+        )
+        yield from (*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}")

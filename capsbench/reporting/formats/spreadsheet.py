@@ -1,0 +1,68 @@
+"""A report's numbers as one tidy table."""
+
+import polars as pl
+
+from capsbench.reporting.analysis import Analysis
+from capsbench.reporting.measures import MEASURES
+
+_SCORES = {
+    **dict.fromkeys(
+        ["mean", "sd", "margin", "gain", "gain_low", "gain_high", "p", "p_holm"], pl.Float64
+    ),
+    "verdict": pl.String,
+    **dict.fromkeys(["folds", "shared_folds", "patients"], pl.Int64),
+}
+_COSTS = {
+    "params": pl.Int64,
+    **dict.fromkeys(["seconds", "peak_memory_mb", "inference_ms"], pl.Float64),
+}
+_SCHEMA = {
+    **dict.fromkeys(
+        ["table", "setting", "method", "baseline", "class", "metric", "unit"], pl.String
+    ),
+    **_SCORES,
+    **dict.fromkeys(["planned", "finished", "failed", "missed"], pl.Int64),
+    **_COSTS,
+    "cell": pl.Int64,
+    **dict.fromkeys(["trials", "origin", "profile", "study", "data_fingerprint"], pl.String),
+}
+
+
+def tidy(analysis: Analysis) -> pl.DataFrame:
+    """A row for each cell, method, class and metric, also where no trial has finished."""
+    study, rows = analysis.study, []
+    missed = analysis.results.folds.group_by("cell", "method", "class").agg(pl.sum("missed"))
+    misses = {row[:3]: row[3] for row in missed.rows()}
+    for part in analysis.parts:
+        for cell, method in ((c, m) for c in part.cells for m in analysis.methods(c)):
+            cost = analysis.costs.get((cell, method), {})
+            shared = (
+                cost
+                | analysis.counts(cell, method)
+                | {
+                    "table": part.name,
+                    "setting": analysis.cells[cell]["setting"],
+                    "method": method,
+                    "baseline": analysis.baselines[cell],
+                    "cell": cell,
+                    "trials": " ".join(cost.get("trials", [])),
+                    "origin": "simulated" if "simulated" in part.tags else "real",
+                    "profile": study["profile"],
+                    "study": study["file"],
+                    "data_fingerprint": study["data"][analysis.cells[cell]["data"]]["fingerprint"],
+                }
+            )
+            rows += [
+                analysis.scores.get((cell, method, name, metric), {})
+                | shared
+                | {"class": name, "metric": metric, "missed": misses.get((cell, method, name))}
+                | {"unit": part.unit if MEASURES[metric].is_distance else "fraction"}
+                for name in analysis.classes(cell)
+                for metric in analysis.metrics
+            ]
+    return pl.DataFrame(rows, _SCHEMA)
+
+
+def as_csv(table: pl.DataFrame) -> str:
+    """A spreadsheet would run text that begins like a formula, unless an apostrophe comes first."""
+    return table.with_columns(pl.col(pl.String).str.replace(r"^\s*[=+\-@]", "'$0")).write_csv()

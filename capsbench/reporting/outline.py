@@ -1,0 +1,115 @@
+"""What a report and a plan say, and in which order."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from capsbench.reporting import tables, wording
+from capsbench.reporting.analysis import Analysis, Part
+from capsbench.reporting.document import Block, Bullets, Command, Heading, Paragraph, Plot
+from capsbench.reporting.findings import findings, notes
+from capsbench.reporting.measures import MEASURES
+from capsbench.reporting.scarcity import curves, matching_lines
+from capsbench.reporting.wording import Resolved
+from capsbench.store.provenance import code_version
+from capsbench.study.published import paper
+
+Illustrator = Callable[[Analysis, int], Iterable[Block]]
+"""Gives the figures of the part with that number."""
+
+
+def plan_blocks(study: Resolved) -> Iterator[Block]:
+    yield Heading(wording.study_title(study), 1)
+    yield Paragraph(" ".join(wording.study_lines(study)))
+    for cell in study["cells"]:
+        done = sum(trial["finished"] for trial in cell["trials"])
+        progress = f"{done:,} of {wording.counted(len(cell['trials']), 'trial')} done."
+        yield Heading(wording.cell_title(study, cell))
+        yield Bullets([*wording.cell_lines(study, cell), wording.parameter_line(cell), progress])
+
+
+def report_blocks(
+    analysis: Analysis, illustrate: Illustrator | None, trials: bool
+) -> Iterator[Block]:
+    study = analysis.study
+    yield Heading(wording.study_title(study), 1)
+    if lines := findings(analysis):
+        yield Bullets(lines)
+    yield Paragraph(" ".join(wording.study_lines(study)))
+    if path := wording.path_lines(study):
+        yield from (Heading("Path of the search, with validation Dice %"), Bullets(path))
+    for number, part in enumerate(analysis.parts):
+        yield Heading(wording.tagged(part.name or "Results", part.tags))
+        yield from _part(analysis, part)
+        for curve in curves(analysis, part):
+            if not illustrate:
+                yield Plot(curve, part.titled(f"{curve.heading} by training images, {curve.title}"))
+            if matching := list(matching_lines(curve)):
+                yield Paragraph(f"On {curve.title}: {' '.join(matching)}")
+        yield from illustrate(analysis, number) if illustrate else []
+        yield from [tables.trial_table(analysis, part)] if trials else []
+    yield Heading("How to read this")
+    yield from (Paragraph(text, quiet=True) for text in _legend(analysis))
+    yield from _provenance(study)
+
+
+def _part(analysis: Analysis, part: Part) -> Iterator[Block]:
+    every = (tables.score_table(analysis, part, metric) for metric in analysis.metrics)
+    yield from (table for table in every if table.rows)
+    yield tables.cost_table(analysis, part)
+    designs: dict[str, list[str]] = {}
+    choices = []
+    for cell in (analysis.cells[number] for number in part.cells):
+        designs.setdefault(" ".join(wording.cell_lines(analysis.study, cell)), []).append(
+            cell["setting"]
+        )
+        choices += [
+            f"{cell['setting']}: {line}".removeprefix(": ") for line in wording.choice_lines(cell)
+        ]
+    lines = [
+        f"{'; '.join(at)}: {text}" if len(designs) > 1 else text for text, at in designs.items()
+    ]
+    yield Bullets([*notes(analysis, part), *lines, *choices])
+    if published := tables.published_table(analysis, part):
+        yield published
+
+
+def _legend(analysis: Analysis) -> Iterator[str]:
+    measures = (MEASURES[metric] for metric in analysis.metrics)
+    yield " ".join(
+        [
+            "Scores are means over test frames, then mean ± SD over folds.",
+            *(f"{measure.name} is {measure.meaning}." for measure in measures if measure.meaning),
+            "Missed counts predictions where one region is empty and the other not; they get the "
+            "worst score. Training time is a trial's, and inference time a frame's.",
+        ]
+    )
+    if any(analysis.baselines):
+        yield (
+            "A gain is the relative improvement over the base, on the folds that both finished; "
+            "above zero is better. Its interval counts the spread over test patients and over "
+            "folds, and holds for these training patients. Verdicts and p-values carry Holm's "
+            "correction across their table, and intervals do not: one may exclude zero where the "
+            "verdict finds no clear difference. That verdict does not prove two methods equal."
+        )
+    values = (v for cell in analysis.cells for own in cell["published"].values() for v in own)
+    if numbers := sorted({value["table"] for value in values}):
+        slips = (slip["text"] for slip in paper()["slips"] if set(slip["tables"]) & set(numbers))
+        yield (
+            f"Published: table{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))} of "
+            f"{paper()['citation']}, on the challenge's data after 200 epochs at 256 x 256. "
+            f"A difference is shown only for a full run on real data. {' '.join(slips)}"
+        ).strip()
+
+
+def _provenance(study: Resolved) -> Iterator[Block]:
+    data = ", ".join(f"{name} {facts['fingerprint']}" for name, facts in study["data"].items())
+    used = ", ".join(f"{name} {' and '.join(each)}" for name, each in study["versions"].items())
+    yield Heading("Where this comes from")
+    yield Bullets(
+        [
+            f"Study: {study['file']}, {study['profile']} profile.",
+            f"Data fingerprint: {data}.",
+            f"Trained with {used or 'nothing yet'}. Reported with capsbench {code_version()}.",
+            "Each cell's trial ids are in folds.parquet, and in the report's CSV or --trials.",
+        ]
+    )
+    yield Command(study["command"])

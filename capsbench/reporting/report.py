@@ -1,0 +1,109 @@
+"""A study's report, in any format."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Literal, get_args
+
+import polars as pl
+from rich.text import Text
+
+from capsbench.errors import InputError, suggest
+from capsbench.files import PathName, atomically
+from capsbench.reporting.analysis import Analysis
+from capsbench.reporting.document import Block, Picture
+from capsbench.reporting.formats import latex, markdown, spreadsheet, terminal
+from capsbench.reporting.outline import report_blocks
+
+Format = Literal["terminal", "md", "latex", "csv", "html"]
+SUFFIXES: dict[str, Format] = {
+    ".txt": "terminal",
+    ".md": "md",
+    ".tex": "latex",
+    ".csv": "csv",
+    ".html": "html",
+    ".htm": "html",
+}
+
+
+class Report:
+    """Prints as the terminal report, and shows as the HTML page in a notebook."""
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        pictures: bool | None = None,
+        data: Mapping[str, Path] | None = None,
+        trials: bool = False,
+    ) -> None:
+        self._analysis, self._pictures, self._data = analysis, pictures, data or {}
+        self._trials = trials
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """Every score, gain, interval and cost: what the CSV format holds."""
+        return spreadsheet.tidy(self._analysis)
+
+    def _blocks(self, illustrated: bool, trials: bool = False) -> list[Block]:
+        if not illustrated:
+            return list(report_blocks(self._analysis, None, self._trials))
+        from capsbench.reporting.figures.gallery import Gallery
+
+        gallery = Gallery(self._analysis.study, self._pictures, self._data)
+        return list(report_blocks(self._analysis, gallery, trials or self._trials))
+
+    def styled(self) -> Text:
+        return terminal.render(self._blocks(illustrated=False))
+
+    def render(self, format: Format = "terminal", figures: PathName | None = None) -> str:
+        """Markdown and LaTeX link to the files that `save_figures` writes into `figures`."""
+        if format not in get_args(Format):
+            raise InputError(
+                f"the format '{format}' is unknown; {suggest(format, get_args(Format))}"
+            )
+        if format == "html":
+            from capsbench.reporting.formats import html
+
+            return html.render(self._blocks(illustrated=True, trials=True))
+        if format in ("md", "latex"):
+            layout = markdown if format == "md" else latex
+            return layout.render(self._blocks(figures is not None), Path(figures or "").as_posix())
+        return spreadsheet.as_csv(self.table) if format == "csv" else self.styled().plain
+
+    def save(
+        self, to: PathName, format: Format | None = None, figures: PathName | None = None
+    ) -> None:
+        """Write the format that the file's suffix names. With `figures`, write those too."""
+        path = Path(to)
+        format = format or SUFFIXES.get(path.suffix.lower(), "terminal")
+        if SUFFIXES.get(path.suffix.lower(), None if path.suffix else format) != format:
+            own = next((suffix for suffix, kind in SUFFIXES.items() if kind == format), "")
+            raise InputError(
+                f"{path}: a {format} report is a {own} file; the formats are {', '.join(SUFFIXES)}"
+            )
+        text = self.render(format, figures and os.path.relpath(figures, path.parent))
+        if figures:
+            self.save_figures(figures)
+        with atomically(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    def save_figures(self, folder: PathName) -> list[Path]:
+        """Write each figure as PDF and PNG."""
+        from capsbench.reporting.figures.style import save_figure
+
+        written = []
+        for picture in (b for b in self._blocks(illustrated=True) if isinstance(b, Picture)):
+            for kind in ("pdf", "png"):
+                written.append(Path(folder, f"{picture.name}.{kind}"))
+                with atomically(written[-1]) as draft, draft.open("wb") as file:
+                    save_figure(picture.draw(), file, kind)
+        return written
+
+    def __repr__(self) -> str:
+        return self.render()
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's style stays out of the notebook.
+        return f'<iframe srcdoc="{escape(self.render("html"))}" width="100%" height="700"></iframe>'
