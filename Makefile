@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint wheel-check
 
 run: .venv/installed
 	$(BIN)/capsbench run studies/scarcity.yaml
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+wheel-check: .venv/installed
+	scripts/wheel_check.sh $(BIN)/python
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -25,8 +25,8 @@ from clusters import descendants, node, started, token_environment
 
 def kills(folder: Path, environment: dict[str, str], head: Any, count: int = 20) -> None:
     study, store, chance = folder / "study.yaml", TrialStore(folder / "runs"), random.Random(0)
-    train = "steps: 1500, checkpoint_seconds: 0.1"
-    study.write_text(STUDY.replace("steps: 20", train) + f"seeds: {list(range(count // 4))}")
+    train = "steps: 6000, checkpoint_seconds: 0.1"
+    study.write_text(STUDY.replace("steps: 20", train) + f"seeds: {list(range(count // 10))}")
     command = ("run", study, "--address", head.address, "--no-estimate", "--out", folder / "runs")
     stored: dict[Path, int] = {}
     with ExitStack() as stack:
@@ -39,13 +39,11 @@ def kills(folder: Path, environment: dict[str, str], head: Any, count: int = 20)
 
         second, run, done = second_node(), new_run(), 0
         while done < count:
-            time.sleep(chance.uniform(0.5, 14))
+            time.sleep(chance.uniform(0.5, 12))
             assert run.poll() is None, f"it ended before the last kill: {run.stderr.read()}"
             target = chance.choice(["worker", "worker", "node", "driver", "run"])
             victims = {
-                "worker": (descendants(head, "ray::Ticket") + descendants(second, "ray::Ticket"))[
-                    :1
-                ],
+                "worker": [psutil.Process(c.pid) for c in store.work.live_claims().values()][:1],
                 "node": [second, *second.children(recursive=True)],
                 "driver": descendants(run, "capsbench.cluster.driver"),
                 "run": [run, *run.children(recursive=True)],

@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
+import capsbench
 from capsbench.runner.rounds import Request, Runner
 from capsbench.store.trials import TrialStore
 from capsbench.trial.run import Workplace, run_trial
@@ -55,6 +57,24 @@ def ring(seed, shape=(24, 30)):
     return (np.array([110, 10, 210])[mask] + random.randint(0, 40, shape)).astype(np.uint8), mask
 
 
+def write_dicom(path, pixels, photometric="MONOCHROME2", centimetres=None, bits=8):
+    """An ultrasound file of one frame or a stack, with a patient's name in it."""
+    file = pydicom.Dataset()
+    file.file_meta = pydicom.dataset.FileMetaDataset()
+    file.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    file.SOPClassUID = pydicom.uid.UltrasoundMultiFrameImageStorage
+    file.PatientName, file.PatientID = "Secretson^Sam", "Secret-4711"
+    file.set_pixel_data(pixels, photometric, bits)
+    if centimetres:
+        region = pydicom.Dataset()
+        region.RegionSpatialFormat = 1
+        region.PhysicalUnitsXDirection = region.PhysicalUnitsYDirection = 3
+        region.PhysicalDeltaY, region.PhysicalDeltaX = centimetres
+        file.SequenceOfUltrasoundRegions = [region]
+    file.save_as(path, enforce_file_format=True)
+    return path
+
+
 def write_dataset(folder, patients=6, frames=3):
     rows = ["image,mask,patient"]
     for kind in ("images", "masks"):
@@ -92,6 +112,11 @@ def study(tmp_path, data):
 def cli(*arguments, prefix=(), **options):
     command = [*prefix, sys.executable, "-m", "capsbench", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def report_text(results, **choices):
+    """The terminal report on one line, so that no test depends on where it wraps."""
+    return " ".join(capsbench.report(results, **choices).render().split())
 
 
 def run_in_process(path, out=None):

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,8 @@ from skimage.measure import grid_points_in_poly
 from capsbench import InputError
 from capsbench.data.contours import fill_contour, read_contour
 from capsbench.data.loading import load_dataset
+from capsbench.files import silently
+from capsbench.scoring import score_folder
 
 
 def square(low, high):
@@ -55,6 +59,20 @@ def test_a_description_cannot_swap_lumen_and_wall(challenge):
     (challenge / "dataset.yaml").write_text("classes: {1: wall, 2: lumen}")
     with pytest.raises(InputError, match="class 1 is the lumen"):
         load_dataset("ivus20", challenge)
+
+
+def test_an_observer_changes_only_the_test_part(challenge):
+    first = challenge / "Test_Set/Data_set_B/LABELS_obs1"
+    second = shutil.copytree(first, first.with_name("LABELS_obs2_v1"))
+    next(second.glob("lum_*")).write_text(square(11, 15))
+    frames = load_dataset("ivus20", challenge, "obs2_v1").frames
+    assert [(frame.load()[1] == 1).sum() for frame in frames] == [100, 25]
+    with pytest.raises(InputError, match="no observer obs2_v2"):
+        load_dataset("ivus20", challenge, "obs2_v2")
+    scores = score_folder(second, load_dataset("ivus20", challenge), silently)
+    assert scores.filter(**{"class": "lumen"}).select("frame", "jaccard").rows() == [
+        ("frame_02_0001_003", 0.25)
+    ]
 
 
 def test_two_sets_need_a_name(challenge):

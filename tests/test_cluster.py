@@ -100,6 +100,19 @@ def test_four_gpus_on_two_nodes_and_kills_of_a_worker_a_node_and_the_driver(
     assert results.folds["resumed"].min() >= 1
 
 
+def test_a_node_that_is_told_to_stop_checkpoints_first(study, tmp_path, head, environment):
+    path = study(split=ONE_FOLD, train="{steps: 1000000, size: 16, checkpoint_seconds: 9999}")
+    work, command = TrialStore(tmp_path / "runs").work, ("run", path, "--address", head.address)
+    with (
+        node(environment, "--join", head.address, "--cpus", 3) as only_fit,
+        started(*command, "--cpus", 3, *QUICK, cwd=tmp_path, env=environment) as run,
+    ):
+        until(lambda: any(claim.step for claim in work.live_claims().values()))
+        only_fit.terminate()
+        assert any("told to stop, and saved its state" in line for line in run.stderr)
+        assert len(work.checkpointed()) == 1 and not work.failures()
+
+
 def test_a_job_stores_its_results_in_s3(study, data, tmp_path, head, environment, monkeypatch):
     from moto.server import ThreadedMotoServer
     from pyarrow.fs import S3FileSystem

@@ -108,7 +108,7 @@ def test_all_bad_files_are_listed_at_once(data):
     causes = [
         "5 problems",
         "p0_0.png: No such",
-        "p1_0.png: image file is trunc",
+        "p1_0.png: cannot be read (image file is trunc",
         "is 5 x 5",
         "JPEG",
         "limit",
@@ -150,7 +150,7 @@ def test_repeated_stems_gain_their_folder(data):
 
 def test_a_file_changed_after_the_check_is_not_trained_on(data):
     frame = load_dataset("d", data).frames[0]
-    Image.fromarray(ring(77)[1]).save(frame.entry.annotation[0])
+    Image.fromarray(ring(77)[1]).save(frame.entry.annotation.files[0])
     with pytest.raises(InputError, match="changed during the run"):
         frame.load()
     assert load_dataset("d", data).frames[0].content != frame.content

@@ -1,111 +1,41 @@
-from itertools import product
+import base64
+import csv
+import io
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
 
 import numpy as np
 import polars as pl
 import pytest
-from conftest import STUDY, cli, run_in_process, write_dataset
+from conftest import STUDY, cli, report_text, run_in_process, write_dataset
+from markdown_it import MarkdownIt
+from scipy import stats
 
+import capsbench
 from capsbench import InputError
-from capsbench.reporting.comparison import gains, summarise
-from capsbench.reporting.convergence import judge
-from capsbench.reporting.terminal import render_report
+from capsbench.runner.rounds import Request, Runner
 from capsbench.store.results import Results
-from capsbench.store.schemas import METRICS
 
-# Published means of Tables 9 and 10 (Bargsten et al. 2021), capsules then U-Net, for each of
-# 50, 150 and 250 images and 32k, 102k and 420k parameters.
-PUBLISHED = {
-    ("wall", "dice"): "71.05 59.42 72.00 61.31 73.99 68.71 77.17 73.17 78.74 75.12 79.07 78.92 "
-    "79.11 75.79 79.98 76.67 81.16 80.15",
-    ("lumen", "dice"): "90.63 78.60 91.73 76.07 91.58 87.04 93.00 90.28 93.22 90.58 93.84 93.38 "
-    "93.52 92.07 92.99 92.24 94.59 94.21",
-    ("wall", "ahd"): ".060 .158 .062 .203 .046 .086 .036 .066 .036 .055 .035 .038 "
-    ".036 .060 .033 .065 .027 .031",
-    ("lumen", "ahd"): ".022 .097 .016 .126 .017 .053 .013 .032 .014 .028 .013 .015 "
-    ".017 .049 .010 .028 .010 .008",
-}
-
-
-def row(method, fold=0, value=0.5, **changes):
-    flags = {"not_learned": False, "still_improving": False}
-    names = {
-        "cell": 0,
-        "method": method,
-        "is_baseline": method == "base",
-        "fold": fold,
-        "class": "wall",
-    }
-    return names | dict.fromkeys(METRICS, value) | flags | changes
-
-
-def test_the_papers_largest_gains():
-    rows = []
-    for name, cell, (index, method) in product(
-        ("wall", "lumen"), range(9), enumerate(["a", "base"])
-    ):
-        values = {m: float(PUBLISHED[name, m].split()[2 * cell + index]) for m in ("dice", "ahd")}
-        rows.append(row(method, cell=cell, **values, **{"class": name}))
-    largest = dict(gains(pl.DataFrame(rows)).group_by("metric").agg(pl.max("gain")).rows())
-    assert (f"{largest['dice']:.1%}", f"{largest['ahd']:.1%}") == ("20.6%", "87.3%")
-
-
-def test_mean_and_sample_deviation_over_folds():
-    table = summarise(pl.DataFrame([row("a", 0, 0.2), row("a", 1, 0.4), row("b")]))
-    dice = table.filter(metric="dice").select("mean", "sd").rows()
-    assert dice == [pytest.approx((0.3, 0.02**0.5)), (0.5, None)]
-
-
-def test_methods_meet_only_on_folds_that_both_finished():
-    folds = pl.DataFrame([row("a", 0, 0.6), row("a", 1, 0.9), row("base", 0, 0.5)])
-    changes = dict(gains(folds).select("metric", "gain").rows())
-    assert (changes["dice"], changes["hd"]) == pytest.approx((0.2, -0.2))
-
-
-@pytest.mark.parametrize("flag", ["not_learned", "still_improving"])
-@pytest.mark.parametrize("culprit", ["a", "base"])
-def test_one_untrained_fold_withholds_every_gain_of_its_cell(flag, culprit):
-    rows = [
-        row(method, fold, cell=cell, **{"class": name})
-        | {flag: (cell, method, fold, name) == (0, culprit, 1, "wall")}
-        for cell, method, fold, name in product((0, 1), ("a", "base"), (0, 1), ("lumen", "wall"))
-    ]
-    verdicts = set(gains(pl.DataFrame(rows)).select("cell", "gain", "withheld").rows())
-    assert verdicts == {(0, None, flag.replace("_", " ")), (1, 0.0, None)}
-
-
-@pytest.mark.parametrize(
-    ("wall", "not_learned", "improving"),
-    [
-        ([0.1, 0.5, 0.7, 0.7, 0.7, 0.7, 0.73, 0.7], False, False),
-        ([0.1, 0.5, 0.7, 0.7, 0.7, 0.7, 0.75, 0.7], False, True),
-        ([0.1, 0.1, 0.1, 0.1, 0.1, 0.9, 0.1, 0.1], False, False),
-        ([0.0, 0.19, 0.03, 0.03, 0.03, 0.03, 0.03, 0.03], True, False),
-        ([0.8], False, True),
-    ],
+CAPS, LUMEN, WALL = (
+    "=1+1 <b>c_a%ps</b> :smile: ../x",
+    "[red]$lumen$ & é中",
+    "_a wall|with *a* very \\long name",
 )
-def test_the_two_rules(wall, not_learned, improving):
-    history = pl.DataFrame(
-        {"trial": "t", "epoch": e, "step": 10 * e, "class_number": c, "validation_dice": dice}
-        for e, value in enumerate(wall, start=1)
-        for c, dice in ((1, 0.9), (2, value))
-    )
-    best = pl.DataFrame({"trial": ["t"], "best_epoch": [int(np.argmax(wall)) + 1]})
-    verdicts = judge(history, best).sort("class_number").select("not_learned", "still_improving")
-    assert verdicts.rows() == [(False, improving), (not_learned, improving)]
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
+    """At the lower rate, the baseline is untrained."""
     folder = tmp_path_factory.mktemp("report [é] *")
-    write_dataset(folder / "data")
-    described = (
-        "classes: {1: '[red]lumen', 2: a wall with a very long name indeed}\nspacing_mm: 0.5"
-    )
+    write_dataset(folder / "data", patients=7)
+    described = f"classes: {{1: '{LUMEN}', 2: '{WALL}'}}\nspacing_mm: 0.5"
     (folder / "data/dataset.yaml").write_text(described)
-    text = STUDY.replace("steps: 20", "steps: 300").replace("capsnet", "'[b]caps:smile:'")
-    (folder / "study.yaml").write_text(
-        text.replace("[2, 3]", "[3, 4], lr: 1e-2") + "grid: {methods.unet.lr: [1e-2, 1e-9]}"
-    )
+    text = STUDY.replace("steps: 20", "steps: 300").replace("capsnet", f"'{CAPS}'")
+    text = text.replace("[2, 3]", "[3, 4], lr: 1e-2").replace("patients: 2", "patients: 3")
+    grid = "grid: {methods.unet.lr: [1e-2, 1e-9], split.images: [6, 12]}"
+    (folder / "study.yaml").write_text(text + grid)
     return run_in_process(folder / "study.yaml")
 
 
@@ -114,7 +44,7 @@ def test_tables_agree_with_each_other(results):
         *("trial", "method", "fold", "seed", "test_set", "frame", "patient", "class"),
         *("dice", "jaccard", "hd", "ahd", "hd95", "assd", "unit"),
     ]
-    assert (len(results.frames), len(results.folds), len(results.history)) == (72, 16, 480)
+    assert (len(results.frames), len(results.folds), len(results.history)) == (216, 32, 960)
     for fold in results.folds.iter_rows(named=True):
         same = {"trial": fold["trial"], "class": fold["class"]}
         assert results.frames.filter(**same)["ahd"].mean() == pytest.approx(fold["ahd"])
@@ -124,24 +54,163 @@ def test_tables_agree_with_each_other(results):
     assert set(results.folds["kernel"]) == {"fused-cpu", "torch"}
 
 
-def test_the_report_fits_80_columns_and_claims_no_gain_over_an_untrained_baseline(results):
-    text = render_report(results).plain
-    assert max(map(len, text.splitlines())) <= 80
-    assert "[b]caps:smile:" in text and "[red]lumen" in text
-    assert "unet.lr 1e-09: unet has not learned" in text
-    gain_lines = [line for line in text.splitlines() if line.split()[:1] == ["gain"]]
-    assert [(line.count("%"), line.count("not learned")) for line in gain_lines] == [(3, 0)] * 2 + [
-        (0, 3)
-    ] * 2
+@pytest.mark.parametrize(("metric", "sign"), [("dice", 1), ("assd", -1)])
+def test_the_tables_follow_from_the_frames(results, metric, sign):
+    frames = pl.read_parquet((results.folder / "frames.parquet").read_bytes())
+    table = pl.read_csv(io.StringIO(capsbench.report(results, metrics=metric).render("csv")))
+
+    def scores(row):
+        """(folds, frames), with each frame's patient."""
+        own = frames.filter(pl.col("trial").is_in(row["trials"].split()), **{"class": row["class"]})
+        own = own.sort("fold", "frame")
+        return own[metric].to_numpy().reshape(2, -1), own.filter(fold=0)["patient"].to_numpy()
+
+    tested = []
+    for row in table.rows(named=True):
+        ours, patients = scores(row)
+        assert (row["mean"], row["sd"]) == pytest.approx((ours.mean(), ours.mean(1).std(ddof=1)))
+        if row["gain"] is None:
+            continue
+        (base,) = table.filter(cell=row["cell"], method="unet", **{"class": row["class"]}).rows(
+            named=True
+        )
+        theirs = scores(base)[0]
+        d = np.stack(
+            [sign * (ours - theirs)[:, patients == p].mean(1) for p in sorted(set(patients))], 1
+        )
+        w = np.unique(patients, return_counts=True)[1] / len(patients)
+        (K, P), m = d.shape, (d @ w).mean()
+        a, b = (d @ w).var(ddof=1) / K, P / (P - 1) * ((w * (d.mean(0) - m)) ** 2).sum()
+        t = stats.t((a + b) ** 2 / (a**2 / (K - 1) + b**2 / (P - 1)), 0, np.sqrt(a + b))
+        wanted = np.array([m, m - t.ppf(0.975), m + t.ppf(0.975)]) / theirs.mean()
+        assert [row["gain"], row["gain_low"], row["gain_high"]] == pytest.approx(wanted)
+        assert row["p"] == pytest.approx(2 * t.sf(abs(m)))
+        assert f"{wanted[0]:+z.1%} {100 * wanted[1]:+z.1f} to" in report_text(
+            results, metrics=[metric]
+        )
+        tested.append((row["p"], row["p_holm"]))
+    assert len(tested) >= 2 and min(tested)[1] == pytest.approx(
+        min(1, len(tested) * min(tested)[0])
+    )
+
+
+def test_no_format_claims_a_gain_over_an_untrained_baseline(results):
+    report = capsbench.report(results)
+    untrained = report.table.filter(pl.col("setting").str.contains("1e-09"), method=CAPS)
+    assert (
+        untrained["gain"].is_null().all()
+        and untrained["verdict"].str.contains("not learned|improving").all()
+    )
+    opening = report_text(results).partition("Data:")[0]
+    assert "unet has not learned" in opening and not re.search(r"\d{3}\.\d%", opening)
+
+
+def test_the_terminal_report_fits_80_columns_and_ends_with_its_origin(results):
+    text = capsbench.report(results, trials=True).render()
+    assert (
+        max(map(len, text.partition("capsbench run")[0].splitlines())) <= 80 and "\x1b" not in text
+    )
+    assert (
+        text.index("Trials and cost")
+        < text.index("by training images")
+        < text.index("Data fingerprint")
+    )
+    assert CAPS in text and LUMEN in text and all(key in text for key in results.folds["trial"])
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), set(), []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for key, value in attributes if key in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.add(data)
+
+
+def test_names_stay_text_in_html_markdown_and_csv(results):
+    report = capsbench.report(results)
+    markdown = MarkdownIt("commonmark").enable("table").render(report.render("md"))
+    for page in (Page(markdown), html := Page(report.render("html"))):
+        assert {CAPS, LUMEN, WALL} <= page.texts and not page.tags & {
+            "b",
+            "em",
+            "a",
+            "script",
+            "link",
+        }
+    assert len(html.links) == 4 and all(link.startswith("data:image/svg") for link in html.links)
+    assert not any(b"<image" in base64.b64decode(link.partition(",")[2]) for link in html.links)
+    assert {row["method"] for row in csv.DictReader(io.StringIO(report.render("csv")))} == {
+        f"'{CAPS}",
+        "unet",
+    }
+
+
+def test_latex_with_figures_and_frames_on_request(results, tmp_path):
+    capsbench.report(results, pictures=True).save(
+        tmp_path / "report.tex", figures=tmp_path / "my_figures"
+    )
+    kinds = ("scarcity", "forest", "patients", "learning", "contours")
+    wanted = {f"{kind}-1.{suffix}" for kind in kinds for suffix in ("pdf", "png")}
+    assert {file.name for file in (tmp_path / "my_figures").iterdir()} == wanted
+    text = (tmp_path / "report.tex").read_text()
+    assert (
+        r"=1+1 \textless{}b\textgreater{}c\_a\%ps" in text
+        and r"\toprule" in text
+        and r"\textbf" in text
+    )
+    if shutil.which("pdflatex"):
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+        assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_metrics_classes_and_baseline_are_the_readers_choice(results):
+    whole = capsbench.report(results, metrics=["assd"], baseline=CAPS).table
+    chosen = capsbench.report(results, metrics=["assd"], classes=[WALL], baseline=CAPS).table
+    assert chosen.equals(whole.filter(**{"class": WALL})) and set(chosen["metric"]) == {"assd"}
+    assert set(chosen.drop_nulls("gain")["method"]) == {"unet"}
+    for choice, message in [
+        ({"metrics": ["dise"]}, "did you mean 'dice'"),
+        ({"metrics": ["ivus_hd"]}, "needs IVUS data"),
+        ({"classes": ["x"]}, "the class 'x' is unknown"),
+        ({"baseline": "unnet"}, "did you mean 'unet'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            capsbench.report(results, **choice)
 
 
 def test_report_needs_neither_torch_nor_ray(results, tmp_path, monkeypatch):
     for name in ("torch", "ray"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert cli("report", results.folder).stdout == render_report(results).plain
+    assert cli("report", results.folder).stdout == capsbench.report(results).render()
+    assert cli("report", results.folder, "--to", tmp_path / "a.html", "--pictures").returncode == 0
+    assert (
+        cli("report", results.folder, "--to", tmp_path / "a.html", "--format", "csv").returncode
+        == 2
+    )
     again = cli("run", "study.yaml", cwd=results.folder.parents[1])
-    assert (again.returncode, again.stdout) == (0, render_report(results).plain)
+    assert (again.returncode, again.stdout) == (0, cli("report", results.folder).stdout)
+
+
+@pytest.mark.parametrize("kept", [0, 5])
+def test_an_unfinished_study_reports_what_it_has(study, tmp_path, kept):
+    path = study("seeds: [0, 1]")
+    trials = run_in_process(path).folds.sort("fold", "seed")["trial"].unique(maintain_order=True)
+    for trial in trials[kept:]:
+        shutil.rmtree(tmp_path / "runs/_store" / trial)
+    runner = Runner(Request(path, tmp_path / "runs"))
+    report = capsbench.report(runner._publish(runner.plan()), metrics=["all"])
+    # A fold counts only with all its seeds.
+    assert set(report.table["folds"].drop_nulls()) == ({1} if kept else set())
+    for kind in ("terminal", "md", "latex", "html"):
+        assert "still to run" in " ".join(report.render(kind).split())
 
 
 def test_a_new_spacing_rescores_without_training(study, data):

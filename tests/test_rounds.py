@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import cli, run_in_process, write_dataset
+from conftest import cli, report_text, run_in_process, write_dataset
 from PIL import Image
 from safetensors.torch import load_file
 
+import capsbench
 from capsbench import InputError
-from capsbench.reporting.terminal import render_report
 from capsbench.runner.rounds import Request, Runner
 from capsbench.store.trials import TrialStore
 from capsbench.study.published import paper, row_model
@@ -97,7 +97,7 @@ def test_a_group_is_one_table_against_its_base(write):
     assert (len(planned.slots), len(planned.distinct)) == (8, 6)
     results = run_in_process(path)
     assert not results.frames.select("trial", "frame", "class").is_duplicated().any()
-    assert "[3,4] (base)" in render_report(results).plain
+    assert "[3,4] (base)" in report_text(results)
 
 
 def test_a_stage_starts_from_the_last_winner_and_the_search_resumes(write, tmp_path):
@@ -114,7 +114,7 @@ def test_a_stage_starts_from_the_last_winner_and_the_search_resumes(write, tmp_p
     by_validation = results.folds.group_by("cell", "method").agg(pl.mean("validation_dice"))
     best = by_validation.sort("validation_dice").unique("cell", keep="last").sort("cell")
     assert best["method"].to_list() == winners
-    assert "- rate: net, lr 0.02 (" in render_report(results).plain
+    assert "- rate: net, lr 0.02 (" in report_text(results)
 
 
 def test_tuning_reports_only_each_folds_chosen_candidate(write):
@@ -174,7 +174,7 @@ def test_transfer_waits_for_its_source_and_keeps_test_patients_out_of_it(write, 
 
     results = run_in_process(path)
     assert set(results.frames["patient"]) == {"p4", "p5"}
-    assert "Kept out of the source: up to 4 patients" in render_report(results).plain
+    assert "Kept out of the source: up to 4 patients" in report_text(results)
     store, trials = TrialStore(tmp_path / "runs"), results.folds.filter(fold=0)
     start = load_file(store[sources[0].id].weights)
     moved = {
@@ -187,7 +187,7 @@ def test_transfer_waits_for_its_source_and_keeps_test_patients_out_of_it(write, 
 def test_several_rounds_run_on_ray(write, source, tmp_path):
     done = cli("run", write(TRANSFER), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "Trials: 8 of 8 finished." in done.stdout and "zero-shot from source" in done.stdout
+    assert "Trials: 8 of 8 finished," in done.stdout and "zero-shot from source" in done.stdout
 
 
 def test_transfer_needs_the_same_classes(write, source):
@@ -249,8 +249,8 @@ def test_a_difference_from_the_paper_needs_a_full_run_on_real_data(
     )
     run_in_process(path)
     results = Runner(Request.of(path, {}, path.parent / "runs", profile)).run()
-    rows = [line.split() for line in render_report(results).plain.splitlines()]
-    assert ["published"] * 3 in rows
+    rows = [line.split() for line in capsbench.report(results).render().splitlines()]
+    assert any(row.count("published") == 3 for row in rows)
     published = rows.index(
         ["capsnet", "71.05", "±", "2.25", "0.521", "±", "0.059", "0.060", "±", "0.009"]
     )
@@ -259,3 +259,10 @@ def test_a_difference_from_the_paper_needs_a_full_run_on_real_data(
     assert (
         rows[published + 1] == ["ours", "minus", f"{ours - 71.05:+.2f}", "-", "-"]
     ) == differences
+
+
+def test_untuned_and_tuned_tables_share_their_trials(write):
+    text = TUNED.replace("[1e-7, 2e-2]", "[1e-6, 2e-2]") + "also_untuned: true"
+    planned = plan(write(text))
+    assert [cell.table for cell in planned.cells] == ["untuned", "tuned"]
+    assert (len(planned.slots), len(planned.distinct)) == (24, 20)

@@ -13,7 +13,7 @@ import polars as pl
 import psutil
 import pytest
 import torch
-from conftest import cli, run_in_process
+from conftest import cli, report_text, run_in_process
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -35,7 +35,7 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     options = {"cwd": tmp_path, "env": os.environ | {"HOME": str(home), "TMPDIR": str(long)}}
     first = cli("run", study(split="{folds: 2, test: [p0], run_folds: [0]}"), **options)
     assert first.returncode == 0, first.stderr
-    assert "Trials: 2 of 2 finished." in first.stdout
+    assert "Trials: 2 of 2 finished, 0 failed." in first.stdout
     assert not re.search(r"\x1b|ray|tune|warn", first.stderr, re.IGNORECASE)
     assert not list(home.iterdir())
 
@@ -90,7 +90,7 @@ def test_a_stopped_run_leaves_no_process_and_listened_on_loopback(study, tmp_pat
     assert stored(tmp_path)
     if stop == signal.SIGINT:
         assert run.returncode == 130 and "Traceback" not in rest
-        assert "still to run" in cli("report", tmp_path / "runs/demo").stdout
+        assert "still to run" in report_text(tmp_path / "runs/demo")
     assert list(tmp_path.glob("runs/_work/*.checkpoint.safetensors"))
 
 
@@ -103,7 +103,7 @@ def test_a_failed_trial_spares_the_others(study, data, tmp_path):
         runner.run()
     assert len(failure.value.causes) == 2
     assert set(failure.value.results.folds["fold"]) == {0}
-    assert "2 of 4 finished, 2 failed" in cli("report", tmp_path / "runs/demo").stdout
+    assert "2 of 4 finished, 2 failed" in report_text(tmp_path / "runs/demo")
 
 
 @pytest.mark.parametrize(

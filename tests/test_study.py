@@ -78,7 +78,10 @@ def test_a_grid_merges_mappings_and_shares_repeated_trials(study):
         ({"capsnet": "{model: matow}"}, ":6: methods.capsnet.model 'matow' is unknown; did you"),
         ({"capsnet": "{shape: [2, 3]}"}, ":6: methods.capsnet.model is missing"),
         ({"capsnet": "{model: matwo, lr: nan}"}, ":6: methods.capsnet.lr must be from"),
-        ({"capsnet": "{model: matwo, loss: dice}"}, "'generalized_dice', not 'dice'"),
+        (
+            {"capsnet": "{model: matwo, loss: dice}"},
+            "'dice' is unknown; choose from spread, generalized_dice",
+        ),
         ({"capsnet": "{model: matwo}"}, ":4: train.size must be at least 32"),
         ({"unet": "{model: unet_res}"}, ":7: methods.unet needs either match"),
         ({"unet": "{model: unet_res, match: unet}"}, ":7: methods.unet.match must name a method"),

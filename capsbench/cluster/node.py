@@ -17,7 +17,8 @@ from capsbench.cluster import private
 from capsbench.errors import InputError
 
 CHECKPOINT_GRACE_SECONDS = 20
-TRAINING_PROCESSES = ("ray::Ticket", "ray::RayTrainWorker")
+# The titles that Tune and Train give their workers.
+TRAINING_PROCESSES = ("ray::ResourceTrainable", "ray::RayTrainWorker")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What runs on a worker: a ticket takes the next trial, claims it, and says how it ended."""
 
 import os
+import re
 import signal
 import time
 from contextlib import suppress
@@ -93,8 +94,10 @@ def _failure(error: Exception) -> Failure | None:
     if isinstance(error, DivergedError):
         return Failure("diverged", words)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in words:
+        size = re.search(r"allocate ([\d.]+ \w+)", words)
+        asked = f" when it asked for {size[1]}" if size else ""
         mend = "lower train.size or train.batch, or give it more and use --retry-failed"
-        return Failure("memory", f"out of memory ({words[:120] or 'MemoryError'}); {mend}")
+        return Failure("memory", f"out of memory{asked}; {mend}")
     return Failure(
         "error", words if isinstance(error, InputError) else f"{type(error).__name__}: {words}"
     )

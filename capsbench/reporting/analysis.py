@@ -26,7 +26,7 @@ class Part(NamedTuple):
     tags: list[str]
 
     def titled(self, words: str) -> str:
-        return tagged(", ".join(filter(None, [self.name, words])), self.tags)
+        return tagged(": ".join(filter(None, [self.name, words])), self.tags)
 
 
 class Analysis:

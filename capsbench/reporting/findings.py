@@ -170,7 +170,12 @@ def notes(analysis: Analysis, part: Part) -> Iterator[str]:
         analysis.fold_parts.filter(*shown, metric=metric, scored=True)
         .group_by(*comparison.KEYS[:3], "patient", maintain_order=True)
         .agg(pl.mean("patient_value"))
-        .sort("patient_value", "cell", "patient", descending=not measure.higher_is_better)
+        .sort(
+            "patient_value",
+            *comparison.KEYS[:3],
+            "patient",
+            descending=not measure.higher_is_better,
+        )
         .unique("method", keep="first", maintain_order=True)
     )
     lows = (

@@ -188,6 +188,6 @@ def published_table(analysis: Analysis, part: Part) -> Table | None:
     if not values:
         return None
     headings = [f"published {MEASURES[metric].heading(unit)}" for metric, unit in units.items()]
-    caption = ", ".join(filter(None, [part.name, "Published values"]))
+    caption = ": ".join(filter(None, [part.name, "Published values"]))
     header = ["class", _varied(analysis, part), *headings]
     return Table(caption, header, _by_cell(analysis, part, rows_of), "ll" + "r" * len(units))

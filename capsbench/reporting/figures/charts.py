@@ -33,7 +33,6 @@ def scarcity(part: Part, curves: list[Curve]) -> Figure:
             axis.plot(
                 images[untrained],
                 means[untrained],
-                "",
                 ls="",
                 mfc="white",
                 zorder=3,

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
 from capsbench.data.frames import Dataset, Frame
 from capsbench.reporting.analysis import Analysis, Part
@@ -28,7 +29,9 @@ def _outline(axis: Axes, mask: np.ndarray, colour: str | None = None) -> None:
     """Each class in its own colour, unless one is given."""
     for label in np.unique(mask[mask > 0])[::-1]:
         own = colour or BRIGHT[(label - 1) % len(BRIGHT)]
-        axis.contour(mask == label, [0.5], colors=own, linewidths=0.7 if colour else 1.1)
+        lines = axis.contour(mask == label, [0.5], colors=own, linewidths=0.7 if colour else 1.1)
+        if colour:
+            lines.set_path_effects([withStroke(linewidth=1.7, foreground="black")])
 
 
 def _class_key(classes: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -8,6 +8,7 @@ from capsbench.reporting.document import Block, Bullets, Command, Heading, Parag
 
 PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
+\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
 \usepackage[margin=2cm]{geometry}
 \usepackage{array,booktabs,float,graphicx,longtable}
 \setlength{\parindent}{0pt}
