@@ -26,7 +26,7 @@ from clusters import descendants, node, started, token_environment
 def kills(folder: Path, environment: dict[str, str], head: Any, count: int = 20) -> None:
     study, store, chance = folder / "study.yaml", TrialStore(folder / "runs"), random.Random(0)
     train = "steps: 6000, checkpoint_seconds: 0.1"
-    study.write_text(STUDY.replace("steps: 20", train) + f"seeds: {list(range(count // 10))}")
+    study.write_text(STUDY.replace("steps: 20", train) + f"seeds: {list(range(count // 5))}")
     command = ("run", study, "--address", head.address, "--no-estimate", "--out", folder / "runs")
     stored: dict[Path, int] = {}
     with ExitStack() as stack:
