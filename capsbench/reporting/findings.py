@@ -37,6 +37,9 @@ def findings(analysis: Analysis) -> list[str]:
             *_gaps(analysis, part),
         )
     ]
+    if count := analysis.table.filter(metric=analysis.metrics[0], verdict=NO_INTERVAL).height:
+        cause = "one fold or one test patient gives no interval"
+        lines.insert(0, f"No winner can be named in {counted(count, 'comparison')}: {cause}.")
     faults = analysis.results.folds["kernel_fault"].drop_nulls().unique(maintain_order=True)
     given = _listed(
         t["method"] for cell in analysis.cells for t in cell["trials"] if t["params"] is None
@@ -70,17 +73,19 @@ def _answer(analysis: Analysis, part: Part) -> Iterator[str]:
         count = f"{verdicts[UNCLEAR]:,} of {counted(len(gains[first]), 'comparison')}"
         between = "" if sentences else f" between {base} and {rivals}"
         sentences.append(f"No clear difference in {metric}{between} in {count}.")
-    if verdicts[NO_INTERVAL]:
-        count = counted(verdicts[NO_INTERVAL], "comparison")
+    if untested := [score for score in gains[first] if score["verdict"] == NO_INTERVAL]:
+        most = max(untested, key=lambda score: abs(score["gain"]))
         sentences.append(
-            f"One fold or one test patient gives no interval, so no winner, in {count}."
+            f"Untested, the largest change in {metric} from {base} is {percent(most['gain'])}, for "
+            f"{analysis.name(most['cell'], most['method'])} on {most['class']}"
+            f"{_at(analysis, [most['cell']])}."
         )
+    names = {analysis.name(score["cell"], score["method"]) for score in gains[first]}
+    who = f"{names.pop()} is" if len(names) == 1 else f"against {base} the others are"
     for other in others:
         tally = Counter(score["verdict"] for score in gains[other])
         if clear := " and ".join(f"{v} in {tally[v]:,}" for v in (BETTER, WORSE) if tally[v]):
-            sentences.append(
-                f"In {MEASURES[other].name}, {clear} of {len(gains[other]):,} against {base}."
-            )
+            sentences.append(f"In {MEASURES[other].name}, {who} {clear} of {len(gains[other]):,}.")
     yield " ".join(sentences)
 
 
@@ -157,8 +162,9 @@ def _cost(analysis: Analysis) -> Iterator[str]:
             and cost["seconds"]
         ):
             ratios.setdefault((method, base), []).append(cost["seconds"] / theirs)
-    for (method, base), each in ratios.items():
-        yield f"{method} takes {median(each):,.1f} times as long to train as {base}."
+    if ratios:
+        each = (f"{m} takes {median(r):,.1f} times as long as {b}" for (m, b), r in ratios.items())
+        yield f"In training, {_listed(each, '; ')}."
 
 
 def notes(analysis: Analysis, part: Part) -> Iterator[str]:

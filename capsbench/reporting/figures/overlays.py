@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
 
 from capsbench.data.frames import Dataset, Frame
 from capsbench.reporting.analysis import Analysis, Part
@@ -25,13 +24,11 @@ def _show(axis: Axes, image: np.ndarray, title: str) -> None:
     axis.set_axis_off()
 
 
-def _outline(axis: Axes, mask: np.ndarray, colour: str | None = None) -> None:
+def _outline(axis: Axes, mask: np.ndarray, colour: str | None = None, width: float = 1.1) -> None:
     """Each class in its own colour, unless one is given."""
     for label in np.unique(mask[mask > 0])[::-1]:
         own = colour or BRIGHT[(label - 1) % len(BRIGHT)]
-        lines = axis.contour(mask == label, [0.5], colors=own, linewidths=0.7 if colour else 1.1)
-        if colour:
-            lines.set_path_effects([withStroke(linewidth=1.7, foreground="black")])
+        axis.contour(mask == label, [0.5], colors=own, linewidths=width)
 
 
 def _class_key(classes: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -82,7 +79,8 @@ def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Fig
                 frames[name][0],
                 f"{label}\n{rank} frame, Dice {100 * dice:.1f}",
             )
-            _outline(axis, frames[name][1], "white")
+            _outline(axis, frames[name][1], "black", 2.6)
+            _outline(axis, frames[name][1], "white", 1.4)
             _outline(axis, masks[name])
     add_key(figure, _class_key(dataset.classes))
     return figure
