@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from typing import TYPE_CHECKING
 
 import typer
@@ -27,6 +28,8 @@ def show(text: "Text") -> None:
 def messages(when_interrupted: str = "Stopped.") -> Iterator[None]:
     """End with one message and no traceback on bad input, file faults and Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         yield
     except BrokenPipeError:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
+from unicodedata import normalize
 
 from capsbench.data.challenge import Observer
 from capsbench.data.splits import Split
@@ -48,7 +49,7 @@ class Header(Published):
     def __post_init__(self) -> None:
         super().__post_init__()
         cause = "names a folder: start with a letter or digit, then use those, spaces or . - _"
-        require(re.fullmatch(r"[^\W_][\w .-]{0,79}", self.name), "name", cause)
+        require(re.fullmatch(r"[^\W_][\w .-]{0,79}", normalize("NFC", self.name)), "name", cause)
         _require_data(self.data)
         if self.seeds is not None:
             valid = {seed for seed in self.seeds if 0 <= seed < 2**32}
