@@ -1,6 +1,6 @@
 """Score stored masks. A new spacing or metric rescores them, and retrains nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import polars as pl
 from capsbench.data.folders import MaskFolder
 from capsbench.data.frames import Dataset, Frame, Loader
 from capsbench.data.predictions import read_predictions
-from capsbench.errors import InputError, refuse_all
+from capsbench.errors import InputError
 from capsbench.files import Track, digest
 from capsbench.store import schemas
 from capsbench.store.trials import TrialFolder, TrialStore
@@ -44,16 +44,18 @@ def store_given(trial: GivenTrial, store: TrialStore) -> None:
         folder.write_record({}, **facts, versions={})
 
 
-def score_folder(folder: Path, dataset: Dataset, track: Track) -> pl.DataFrame:
+def score_folder(
+    folder: Path, dataset: Dataset, track: Track, warn: Callable[[str], object]
+) -> pl.DataFrame:
     """The rows of frames.parquet, less a trial's columns, for each frame that has a mask there."""
     masks = MaskFolder(folder)
-    found = {frame: mask for frame in dataset.frames if (mask := masks.find(frame.name))}
-    example = f"name it after its image, such as {dataset.frames[0].name}.png"
-    refuse_all(
-        folder, [f"{path}: matches no frame of the data; {example}" for path in masks.unused()]
-    )
+    found = {frame: mask for frame in dataset.frames if (mask := masks.of_frame(frame))}
     if not found:
-        raise InputError(f"{folder}: holds no masks")
+        raise InputError(
+            f"{folder}: holds no mask named after an image, such as {dataset.frames[0].name}.png"
+        )
+    if unused := masks.unused():
+        warn(f"{len(unused):,} mask(s), such as {unused[0]}, match no labelled frame")
     predictions = read_predictions(list(found), list(found.values()))
     rows = [
         row | {"frame": frame.name, "patient": frame.patient, "class": name}

@@ -69,7 +69,7 @@ def test_an_observer_changes_only_the_test_part(challenge):
     assert [(frame.load()[1] == 1).sum() for frame in frames] == [100, 25]
     with pytest.raises(InputError, match="no observer obs2_v2"):
         load_dataset("ivus20", challenge, "obs2_v2")
-    scores = score_folder(second, load_dataset("ivus20", challenge), silently)
+    scores = score_folder(second, load_dataset("ivus20", challenge), silently, print)
     assert scores.filter(**{"class": "lumen"}).select("frame", "jaccard").rows() == [
         ("frame_02_0001_003", 0.25)
     ]

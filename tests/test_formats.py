@@ -15,6 +15,7 @@ from capsbench import InputError
 from capsbench.data.images import read_image, read_spacing
 from capsbench.data.loading import load_dataset
 from capsbench.files import silently
+from capsbench.scoring import score_folder
 from capsbench.study.starter import write_starter
 
 
@@ -84,6 +85,7 @@ def test_unusable_files_are_named(tmp_path):
     whole.write_bytes(whole.read_bytes()[:-100])
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.uint8, (32768, 32768))
+    np.save(tmp_path / "last.npy", np.zeros((40, 48, 12), np.uint8))
     exif = Image.Exif()
     exif[274] = 6
     Image.fromarray(ring(0)[0]).save(tmp_path / "turned.jpg", exif=exif)
@@ -92,9 +94,27 @@ def test_unusable_files_are_named(tmp_path):
         ("objects.npy", "cannot be read"),
         ("huge.npy", "limit of"),
         ("turned.jpg", "EXIF"),
+        ("last.npy", "frames may come last"),
     ]:
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
             read_image(tmp_path / name)
+
+
+def test_frames_on_another_grey_scale_are_refused(data):
+    np.save(data / "images/p0_0.npy", np.array(Image.open(data / "images/p1_0.png"), "f4"))
+    listing = data / "manifest.csv"
+    listing.write_text(listing.read_text().replace("images/p0_0.png", "images/p0_0.npy"))
+    with pytest.raises(InputError, match=r"different scales: .*\(uint8\).*p0_0.npy \(float32\)"):
+        load_dataset("d", data)
+
+
+def test_predictions_counted_from_zero_are_refused(tmp_path):
+    _, truths = pullback(tmp_path, "second.png,2")
+    (tmp_path / "theirs").mkdir()
+    for number, mask in enumerate(truths):
+        Image.fromarray(mask).save(tmp_path / f"theirs/run_{number:04d}.png")
+    with pytest.raises(InputError, match="counted from 1"):
+        score_folder(tmp_path / "theirs", load_dataset("d", tmp_path), silently, print)
 
 
 def test_check_lists_problems_of_every_kind_at_once(data):

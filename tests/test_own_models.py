@@ -29,6 +29,15 @@ class Net(nn.Sequential):
         tail = [nn.Softmax(1)] if last else []
         super().__init__(block(1, width), nn.Dropout(drop), nn.Conv2d(width, classes, 1), *tail)
 
+class Deep(nn.Conv2d):
+    def __init__(self):
+        super().__init__(1, 3, 1)
+    def forward(self, x):
+        return [super().forward(x)] if self.training else super().forward(x)
+
+def squashed(n_class, out_channels=8):
+    return nn.Sequential(nn.Conv2d(1, out_channels, 1), nn.Conv2d(8, n_class, 1), nn.Sigmoid())
+
 def squared(scores, truth, power=2):
     from mine.late import mean
     return mean((scores - truth).abs() ** power)
@@ -83,6 +92,14 @@ def test_a_trial_carries_its_code_to_a_worker_without_the_files(study, package, 
     assert store[trial.id].record()["settings"]["method"]["loss_args"] == {"power": 1.5}
 
 
+def test_a_sigmoid_gets_no_softmax_and_a_hidden_width_is_left_alone(study, package, tmp_path):
+    own = "{model: mine.nets:squashed, loss: torch.nn:CrossEntropyLoss, "
+    own += "loss_args: {weight: [1, 2, 2]}}"
+    path = study(capsnet=own, unet="{model: unet_res, widths: [2, 2]}")
+    trial = Runner(Request(path, tmp_path)).plan().slots[0].trial
+    assert (trial.params, trial.settings["method"]["softmax"]) == (16 + 27, False)
+
+
 def test_logits_become_probabilities_once(package, monkeypatch):
     monkeypatch.chdir(package.parent)
     outputs = []
@@ -104,8 +121,10 @@ def test_logits_become_probabilities_once(package, monkeypatch):
         ("{model: mine.nets:Net, width: 3}", "go under args"),
         ("{model: mine.nets:Net}", "missing 1 required"),
         ("{model: mine.nets:Net, args: {width: 9, name: 12}}", "nets.py:6: AssertionError"),
-        ("{model: mine.nets:Net, args: {width: 9, classes: 2}}", r"shape \(1, 3, 16, 16\)"),
+        ("{model: mine.nets:Net, args: {width: 9, classes: 2}}", r"shape \(2, 3, 16, 16\)"),
         (OWN % ", loss: torch.nn:MSELoss, loss_args: {reduction: none}", "must return one number"),
+        (OWN % ", loss: torch.nn:BCEWithLogitsLoss", "applies a sigmoid"),
+        ("{model: mine.nets:Deep}", "not a list"),
     ],
 )
 def test_faulty_code_is_refused_before_training(study, package, own, message):
@@ -189,9 +208,13 @@ def test_score_and_a_study_agree_on_another_tools_masks(study, data, shifted, tm
         capsbench.plan(tmp_path / "study.yaml")
 
 
-def test_score_refuses_strangers_and_smoothed_masks(data, shifted, tmp_path):
+def test_score_refuses_smoothed_masks_and_names_strangers(data, shifted, tmp_path):
     command = ("score", shifted, "--data", data, "--to", tmp_path / "scores.parquet")
     Image.open(shifted / "p0_0.png").resize((60, 48)).resize((30, 24)).save(shifted / "p0_0.png")
     assert "p0_0.png: has the values" in cli(*command).stderr
     (shifted / "p0_0.png").rename(shifted / "stranger.png")
-    assert "stranger.png: matches no frame" in cli(*command).stderr
+    done = cli(*command)
+    assert (
+        "stranger.png, match no labelled frame" in done.stderr
+        and "17 of the data's 18" in done.stdout
+    )

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
+from capsbench import InputError
 from capsbench.data.contours import fill_contour
-from capsbench.prediction.outputs import contours
+from capsbench.prediction.ensemble import choose_trials
+from capsbench.prediction.outputs import contours, spacing_finder
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +57,23 @@ def test_the_winners_ensemble_measures_a_pullback_and_copies_no_patient_field(re
     assert len(outputs) == 5 and not any(
         b"Secret" in text for text in [*outputs, done.stdout.encode()]
     )
+
+
+def test_a_manifests_spacing_wins_as_in_a_study(data):
+    listing = data / "manifest.csv"
+    listing.write_text("image,mask,patient,spacing_mm\nimages/p0_0.png,masks/p0_0.png,a,0.1")
+    (data / "dataset.yaml").write_text("spacing_mm: 0.02")
+    for named in (data, data / "images", data / "images/p0_0.png"):
+        found = [spacing_finder(named)(data / f"images/p0_{n}.png", None) for n in (0, 1)]
+        assert found == [(0.1, 0.1), (0.02, 0.02)]
+
+
+def test_validation_dice_only_ranks_settings_that_share_their_frames(study):
+    results = run_in_process(study("grid: {split.images: [4, 6]}"))
+    assert set(choose_trials(results, None, None, None)["split.images"]) == {6}
+    results = run_in_process(study("grid: {split.seed: [0, 1]}"))
+    with pytest.raises(InputError, match="choose --cell 0 for seed 0; 1 for seed 1"):
+        choose_trials(results, "unet", None, None)
 
 
 def test_bad_input_writes_nothing(results, tmp_path):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from capsbench.cli.output import messages, show
+from capsbench.cli.output import messages, show, warn
 from capsbench.errors import InputError, refuse_all
 
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A dataset's folder or manifest.")]
@@ -108,7 +108,7 @@ def score(
         if to.suffix != ".parquet":
             raise InputError(f"{to}: name a .parquet file")
         dataset = load_dataset(name, data, observer, track)
-        write_table(to, scores := score_folder(predictions, dataset, track))
+        write_table(to, scores := score_folder(predictions, dataset, track, warn))
     show(terminal.render([means_table(scores, len(dataset.frames))]))
     typer.echo(f"\nTable: {to}", err=True)
 

@@ -24,6 +24,10 @@ def show(text: "Text") -> None:
         typer.echo(text.plain, nl=False)
 
 
+def warn(text: str) -> None:
+    typer.echo(f"Warning: {text}.", err=True)
+
+
 @contextmanager
 def messages(when_interrupted: str = "Stopped.") -> Iterator[None]:
     """End with one message and no traceback on bad input, file faults and Ctrl-C."""

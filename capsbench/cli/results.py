@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from capsbench.cli.options import Data, bindings
-from capsbench.cli.output import messages, show
+from capsbench.cli.output import messages, show, warn
 
 FOLLOW_SECONDS = 10
 
@@ -62,9 +62,6 @@ def predict(
     from capsbench.reporting import wording
     from capsbench.store.location import locate
     from capsbench.store.results import Results
-
-    def warn(text: str) -> None:
-        typer.echo(f"Warning: {text}.", err=True)
 
     with messages():
         results = Results.open(locate(folder))

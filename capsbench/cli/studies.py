@@ -21,8 +21,20 @@ class Profile(StrEnum):
     full = "full"
 
 
+def _study_names(incomplete: str) -> list[str]:
+    from glob import glob
+
+    from capsbench.study.shipped import shipped_studies
+
+    nearby = glob(f"{incomplete}*.yaml") + glob(f"{incomplete}*/*.yaml")  # noqa: PTH207
+    return [name for name in (*nearby, *shipped_studies()) if name.startswith(incomplete)]
+
+
 StudyFile = Annotated[
-    str, Argument(metavar="STUDY", help="A YAML file, or a shipped study's name.")
+    str,
+    Argument(
+        metavar="STUDY", help="A YAML file, or a shipped study's name.", autocompletion=_study_names
+    ),
 ]
 Out = Annotated[
     str, Option(metavar="DIR", help="A folder or bucket for the store and all results.")

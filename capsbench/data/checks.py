@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import median
 
 from capsbench.data.description import FILE_NAME, MOST_CLASSES
 from capsbench.data.frames import Entry
 from capsbench.data.survey import Survey
 from capsbench.errors import InputError
+
+MOST_SCALE_RATIO = 3
 
 
 def infer_classes(source: Path, surveys: Sequence[Survey]) -> dict[int, str]:
@@ -14,6 +17,9 @@ def infer_classes(source: Path, surveys: Sequence[Survey]) -> dict[int, str]:
     values = sorted({value for survey in surveys for value in survey.solid_values} - {0})
     if not values:
         raise InputError(f"{source}: the masks mark no region; 0 is the background")
+    if not any(0 in survey.values for survey in surveys):
+        mend = f"renumber them, or if every pixel has a class, name the classes in {FILE_NAME}"
+        raise InputError(f"{source}: no mask holds 0, which is the background; {mend}")
     numbered = values[-1] == len(values)
     together = any(set(values) <= set(survey.values) for survey in surveys)
     if len(values) > MOST_CLASSES or not (numbered or together):
@@ -44,6 +50,21 @@ def leaks(entries: Sequence[Entry], surveys: Sequence[Survey]) -> Iterator[str]:
                 f"{entry} (patient {entry.patient}) has the same pixels as {first} "
                 f"(patient {first.patient}), which would leak between splits; remove one"
             )
+
+
+def mixed_scales(entries: Sequence[Entry], surveys: Sequence[Survey]) -> Iterator[str]:
+    """Kinds of file whose grey levels lie far apart, such as 0 to 255 in bytes and in floats."""
+    kinds: dict[str, list[tuple[float, Entry]]] = {}
+    for entry, survey in zip(entries, surveys, strict=True):
+        if not survey.is_blank:
+            kinds.setdefault(survey.stored_as, []).append((survey.peak, entry))
+    typical = sorted((median(peak for peak, _ in each), kind) for kind, each in kinds.items())
+    if typical and typical[-1][0] > MOST_SCALE_RATIO * typical[0][0]:
+        ends = (
+            f"{kinds[kind][0][1]} ({kind}) reaches about {peak:.3g}"
+            for peak, kind in (typical[0], typical[-1])
+        )
+        yield f"grey levels are on different scales: {', but '.join(ends)}; save the frames alike"
 
 
 def _listed(values: Sequence[int]) -> str:

@@ -1,16 +1,29 @@
 """Pixels and spacing from DICOM files. No other field is ever read out of one."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from pydicom.pixels import apply_color_lut, pixel_array
 
+from capsbench.files import stamp
+
 CENTIMETRES, TWO_DIMENSIONAL = 3, 1
 
 
 def _header(path: Path) -> pydicom.Dataset:
+    return _read_header(path, stamp(path))
+
+
+@lru_cache(maxsize=16)
+def _read_header(path: Path, version: object) -> pydicom.Dataset:
+    """A pullback's header grows with its frames, so it is not read again for each."""
     return pydicom.dcmread(path, stop_before_pixels=True)
+
+
+def bits(path: Path) -> int:
+    return _header(path).BitsStored
 
 
 def shape(path: Path) -> tuple[int, int, int]:
@@ -40,6 +53,11 @@ def picture(path: Path, index: int) -> np.ndarray:
 
 def spacing(path: Path) -> tuple[float, float] | None:
     """Millimetres between rows and between columns, unless the file has none or several."""
+    return _spacing(path, stamp(path))
+
+
+@lru_cache(maxsize=16)
+def _spacing(path: Path, version: object) -> tuple[float, float] | None:
     header = _header(path)
     found = {
         (10 * abs(region.PhysicalDeltaY), 10 * abs(region.PhysicalDeltaX))
@@ -48,7 +66,10 @@ def spacing(path: Path) -> tuple[float, float] | None:
         and region.get("PhysicalUnitsXDirection") == CENTIMETRES
         and region.get("PhysicalUnitsYDirection") == CENTIMETRES
     }
-    shared = header.get("SharedFunctionalGroupsSequence", [])
+    shared = [
+        *header.get("SharedFunctionalGroupsSequence", []),
+        *header.get("PerFrameFunctionalGroupsSequence", []),
+    ]
     holders = [header, *(m for group in shared for m in group.get("PixelMeasuresSequence", []))]
     found = found or {tuple(each.PixelSpacing) for each in holders if each.get("PixelSpacing")}
     if len(found) != 1:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from capsbench.data.frames import Annotation
+from capsbench.data.frames import Annotation, Frame
 from capsbench.data.images import SUFFIXES, count_frames, is_dicom, without_suffix
 from capsbench.errors import InputError
 
@@ -69,6 +69,7 @@ class MaskFolder:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder of masks")
+        self._folder = folder
         self._found: dict[str, list[Annotation]] = {}
         self._used: set[tuple[Path, ...]] = set()
         for path in image_files(folder):
@@ -88,8 +89,8 @@ class MaskFolder:
         for depth in range(1, len(parts)):
             self._found.setdefault("/".join(parts[depth:]), []).append(annotation)
 
-    def find(self, name: str) -> Annotation | None:
-        stems = name, name.removesuffix(NNUNET_CHANNEL)
+    def find(self, name: str, or_case: bool = True) -> Annotation | None:
+        stems = [name, *[name.removesuffix(NNUNET_CHANNEL)] * or_case]
         keys = (f"{root}{stem}" for stem in stems for root in ("/", ""))
         found = next((self._found[key] for key in keys if key in self._found), [])
         if len(found) > 1:
@@ -97,6 +98,15 @@ class MaskFolder:
             raise InputError(f"{both} are both masks of {name}; keep one")
         self._used.update(annotation.files for annotation in found)
         return found[0] if found else None
+
+    def of_frame(self, frame: Frame) -> Annotation | None:
+        if frame.entry.index is not None and self.find(
+            zeroth := f"{frame.name.rpartition('_')[0]}_0000", False
+        ):
+            raise InputError(
+                f"{self._folder}: has a mask {zeroth}, but frames are counted from 1; rename them"
+            )
+        return self.find(frame.name)
 
     def unused(self) -> list[Path]:
         every = {annotation.files for found in self._found.values() for annotation in found}

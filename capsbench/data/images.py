@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -28,6 +29,13 @@ def is_dicom(path: Path) -> bool:
         return path.suffix.lower() in (".dcm", ".dicom")
     with path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"
+
+
+def _dicom() -> ModuleType:
+    """Imported on first use, as most data needs no pydicom."""
+    from capsbench.data import dicom
+
+    return dicom
 
 
 def without_suffix(path: Path) -> Path:
@@ -75,6 +83,13 @@ def _array_stack(path: Path) -> np.ndarray:
         or not array.size
     ):
         raise InputError(f"{path}: holds {array.dtype} of shape {array.shape}, not frames")
+    if stack is array and array.ndim == 3:
+        frames, rows, columns = array.shape
+        if frames == rows != columns or 2 * columns < min(frames, rows):
+            mend = "save it as (frames, rows, columns, 1)"
+            raise InputError(
+                f"{path}: in the shape {array.shape}, the frames may come last; {mend}"
+            )
     return stack[..., 0] if stack.shape[3:] == (1,) else stack
 
 
@@ -83,9 +98,7 @@ def count_frames(path: Path) -> int:
         return 1
     with _decoding(path):
         if is_dicom(path):
-            from capsbench.data import dicom
-
-            return dicom.shape(path)[0]
+            return _dicom().shape(path)[0]
         if path.suffix.lower() == ".npy":
             return len(_array_stack(path))
         with Image.open(path) as image:
@@ -94,18 +107,13 @@ def count_frames(path: Path) -> int:
 
 def read_spacing(path: Path) -> tuple[float, float] | None:
     with _decoding(path):
-        if not is_dicom(path):
-            return None
-        from capsbench.data import dicom
-
-        return dicom.spacing(path)
+        return _dicom().spacing(path) if is_dicom(path) else None
 
 
 def _decoded(path: Path, index: int | None, is_mask: bool) -> np.ndarray:
     with _decoding(path):
         if is_dicom(path):
-            from capsbench.data import dicom
-
+            dicom = _dicom()
             _, rows, columns = dicom.shape(path)
             _require_small(path, rows * columns)
             return (dicom.stored_values if is_mask else dicom.picture)(path, index or 0)
@@ -141,7 +149,13 @@ def _pixels(path: Path, image: Image.Image, is_mask: bool) -> np.ndarray:
 
 def read_image(path: Path, index: int | None = None) -> np.ndarray:
     """Grey levels as float32: from 0 to 1 for 8-bit and 16-bit files, and floats as they are."""
+    return read_stored_image(path, index)[0]
+
+
+def read_stored_image(path: Path, index: int | None) -> tuple[np.ndarray, str]:
+    """The grey levels, and the kind of number that sets their scale."""
     pixels = _decoded(path, index, is_mask=False)
+    kind = f"{_dicom().bits(path)}-bit DICOM" if is_dicom(path) else pixels.dtype.name
     if pixels.ndim == 3 and pixels.dtype == np.uint8:
         pixels = np.asarray(Image.fromarray(pixels).convert("L"))
     scale = 1 if pixels.dtype.kind in "bf" else 255 if pixels.itemsize == 1 else 65535
@@ -150,7 +164,7 @@ def read_image(path: Path, index: int | None = None) -> np.ndarray:
         grey = grey[..., :3] @ LUMA if grey.shape[2] > 2 else grey[..., 0]
     if not np.isfinite(grey).all():
         raise InputError(f"{path}: some pixels are not finite numbers")
-    return grey
+    return grey, kind
 
 
 def read_mask(path: Path, index: int | None = None) -> np.ndarray:

@@ -74,7 +74,7 @@ def examine(name: str, path: Path, observer: str | None, track: Track) -> Examin
         problems += checks.stray_values(entries, surveys, classes)
     except InputError as error:
         problems.append(str(error))
-    problems += checks.leaks(entries, surveys)
+    problems += [*checks.leaks(entries, surveys), *checks.mixed_scales(entries, surveys)]
     spacings = [
         challenge.spacing_of(path, data_set, survey.shape, description.spacing)
         if data_set

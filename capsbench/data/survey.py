@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from capsbench.data.frames import Entry, Spacing
-from capsbench.data.images import read_image, read_spacing
+from capsbench.data.images import read_spacing, read_stored_image
 from capsbench.errors import InputError
 from capsbench.files import Track, atomically, cache_folder, digest
 
@@ -29,6 +29,8 @@ class Survey(NamedTuple):
     image_digest: str
     is_blank: bool
     mean: float
+    peak: float
+    stored_as: str
     values: tuple[int, ...]
     counts: tuple[int, ...]
     """The pixels of each value."""
@@ -78,7 +80,8 @@ def attempt_each(action: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T
 
 
 def _survey(entry: Entry) -> Survey:
-    file_digest, image = entry.file_digest(), read_image(entry.image, entry.index)
+    file_digest = entry.file_digest()
+    image, stored_as = read_stored_image(entry.image, entry.index)
     mask, contours_cross = entry.annotation.read(image.shape)
     counts = np.bincount(mask.ravel())
     present, corner = counts > 0, mask[:-1, :-1]
@@ -90,6 +93,8 @@ def _survey(entry: Entry) -> Survey:
         image_digest=digest(image.shape, hashlib.sha256(image.tobytes()).hexdigest()),
         is_blank=bool(image.min() == image.max()),
         mean=float(image.mean()),
+        peak=float(np.abs(image).max()),
+        stored_as=stored_as,
         values=tuple(np.flatnonzero(present).tolist()),
         counts=tuple(counts[present].tolist()),
         solid_values=tuple(np.flatnonzero(np.bincount(corner[solid])).tolist()),

@@ -27,6 +27,7 @@ def build_model(settings: Mapping[str, Any] | Model, classes: int) -> nn.Module:
     Wrong settings raise `ValueError`.
     """
     require(classes >= 2, "classes", "must be at least 2, as it counts the background")
+    require(not isinstance(settings, str), "settings", "must be a mapping, as {'model': 'matwo'}")
     model = _model(settings, classes) if isinstance(settings, Mapping) else settings
     return _MODULES[type(model)](model, classes)
 

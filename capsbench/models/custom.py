@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -15,14 +16,19 @@ from capsbench.errors import SettingError
 from capsbench.models.plugin import Plugin
 from capsbench.models.settings import Custom
 
-CLASS_COUNT_NAMES = ("classes", "num_classes", "n_classes", "out_channels")
+CLASS_COUNT_NAMES = ("classes", "num_classes", "n_classes", "num_class", "n_class", "out_channels")
 
 
 def _made(maker: Callable, args: dict[str, Any], classes: int) -> Any:
     """The data's class and channel counts go to parameters with their usual names."""
-    offered = dict.fromkeys(CLASS_COUNT_NAMES, classes) | {"in_channels": 1}
     wanted = inspect.signature(maker).parameters
-    return maker(**{name: value for name, value in offered.items() if name in wanted} | args)
+    counts = dict.fromkeys([name for name in CLASS_COUNT_NAMES if name in wanted][:1], classes)
+    return maker(**counts | ({"in_channels": 1} if "in_channels" in wanted else {}) | args)
+
+
+def _are_logits(output: Tensor) -> bool:
+    are_probabilities = output.min() >= 0 and (output.sum(1) - 1).abs().max() < 1e-4
+    return not (are_probabilities or "Sigmoid" in type(output.grad_fn).__name__)
 
 
 class CustomNet(nn.Module):
@@ -35,7 +41,7 @@ class CustomNet(nn.Module):
             self.module = _made(maker, settings.plugin.args, classes)
         if not isinstance(self.module, nn.Module):
             raise TypeError(f"it makes a {type(self.module).__name__}, not a torch module")
-        self._softmax, self._classes = settings.softmax, classes
+        self.softmax, self._classes = settings.softmax, classes
 
     def forward(self, images: Tensor) -> Tensor:
         output, wanted = self.module(images), (len(images), self._classes, *images.shape[2:])
@@ -44,21 +50,29 @@ class CustomNet(nn.Module):
             raise ValueError(
                 f"it must return a tensor of shape {wanted}, with the background, not {found}"
             )
-        if self._softmax is None:
-            self._softmax = not (output.min() >= 0 and (output.sum(1) - 1).abs().max() < 1e-4)
-        return output.softmax(1) if self._softmax else output
+        if self.softmax is None:
+            self.softmax = _are_logits(output)
+        return output.softmax(1) if self.softmax else output
 
 
 def custom_loss(plugin: Plugin, classes: int) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    args = plugin.args
     with plugin.imported() as named:
-        loss = _made(named, plugin.args, classes) if inspect.isclass(named) else named
-    args = {} if inspect.isclass(named) else plugin.args
-    inside = list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
-    takes_logits = named is nn.functional.cross_entropy or any(
-        isinstance(part, nn.CrossEntropyLoss)
-        or True in (getattr(part, name, None) for name in ("softmax", "use_softmax"))
-        for part in inside
-    )
+        loss = named
+        if inspect.isclass(named):
+            if plugin.target.startswith("torch.") and args.get("weight"):
+                args["weight"] = torch.tensor(args["weight"], dtype=torch.float32)
+            loss, args = _made(named, args, classes), {}
+    parts = list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
+
+    def flagged(activation: str) -> bool:
+        keys = activation, f"use_{activation}"
+        return any(getattr(part, key, None) is True for part in parts for key in keys)
+
+    if flagged("sigmoid") or named in (nn.BCEWithLogitsLoss, F.binary_cross_entropy_with_logits):
+        raise ValueError("it applies a sigmoid, but gets probabilities; choose a loss without one")
+    has_cross_entropy = any(isinstance(part, nn.CrossEntropyLoss) for part in parts)
+    takes_logits = flagged("softmax") or has_cross_entropy or named is F.cross_entropy
 
     def apply(scores: Tensor, truth: Tensor, progress: Tensor) -> Tensor:
         if isinstance(loss, nn.Module):
@@ -100,9 +114,25 @@ def forward_flop(settings: Custom, classes: int, size: int) -> int:
 
 
 @cache
+def needs_softmax(settings: Custom, classes: int, size: int) -> bool:
+    """Also shows that the module works in training and in evaluation, and alike in both."""
+    with _trying("model", settings.plugin):
+        network, found = CustomNet(settings, classes), set()
+        for training in (True, False):
+            network.softmax = settings.softmax
+            network.train(training)(torch.rand(2, 1, size, size))
+            found.add(bool(network.softmax))
+        if len(found) > 1:
+            raise ValueError(
+                "it gives logits in only one of training and evaluation; do so in both"
+            )
+        return found.pop()
+
+
+@cache
 def check_loss(plugin: Plugin, classes: int) -> None:
     with _trying("loss", plugin):
-        truth = nn.functional.one_hot(torch.randint(classes, (2, 16, 16)), classes).movedim(3, 1)
+        truth = F.one_hot(torch.randint(classes, (2, 16, 16)), classes).movedim(3, 1)
         scores = torch.rand(truth.shape, requires_grad=True).softmax(1)
         value = custom_loss(plugin, classes)(scores, truth.float().contiguous(), torch.zeros(()))
         if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, fields, replace
 from importlib import import_module
 from itertools import pairwise
+from types import ModuleType
 from typing import ClassVar, Literal
 
 from capsbench.errors import require, require_between, require_literals
@@ -207,14 +208,23 @@ class Custom(CustomKeys):
         return self.plugin.target
 
     def parameter_count(self, classes: int) -> int:
-        return import_module("capsbench.models.custom").parameter_count(self, classes)
+        return _custom().parameter_count(self, classes)
 
     def forward_flop(self, classes: int, size: int) -> int:
-        return import_module("capsbench.models.custom").forward_flop(self, classes, size)
+        return _custom().forward_flop(self, classes, size)
+
+    def tried(self, classes: int, size: int) -> "Custom":
+        """With `softmax` settled. Raises `SettingError` if the module does not work."""
+        self.parameter_count(classes)
+        return replace(self, softmax=_custom().needs_softmax(self, classes, size))
 
 
 def check_loss(loss: Plugin, classes: int) -> None:
-    import_module("capsbench.models.custom").check_loss(loss, classes)
+    _custom().check_loss(loss, classes)
+
+
+def _custom() -> ModuleType:
+    return import_module("capsbench.models.custom")
 
 
 BuiltIn = Matwo | SegCaps | UNetRes

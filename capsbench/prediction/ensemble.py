@@ -22,17 +22,37 @@ from capsbench.training.segmenter import Segmenter
 def choose_trials(
     results: Results, method: str | None, cell: int | None, fold: int | None
 ) -> pl.DataFrame:
-    """Rows of `folds` for one method in one cell. What is left open goes by validation Dice."""
-    rows = results.folds.filter(pl.col("params").is_not_null())
+    """Rows of `folds` for one method in one cell.
+
+    What is left open goes to the most training frames, and then by validation Dice.
+    """
+    rows, cells = results.folds.filter(pl.col("params").is_not_null()), results.study["cells"]
     if rows.is_empty():
         raise InputError(f"{results.folder}: no network has finished training yet")
+
+    def choices() -> str:
+        numbers = rows["cell"].unique(maintain_order=True)[:30]
+        return "choose --cell " + "; ".join(
+            f"{n} for {cells[n]['title'] or 'the study'}" for n in numbers
+        )
+
     for key, wanted in (("method", method), ("cell", cell), ("fold", fold)):
         known = rows[key].unique(maintain_order=True).to_list()
         if wanted is not None and wanted not in known:
-            raise InputError(
-                f"--{key} {wanted}: has no trained network; {suggest(str(wanted), map(str, known))}"
-            )
+            mend = choices() if key == "cell" else suggest(str(wanted), map(str, known))
+            raise InputError(f"--{key} {wanted}: has no trained network; {mend}")
         rows = rows if wanted is None else rows.filter(**{key: wanted})
+    # A zero-shot network has seen none of this data.
+    seen = (pl.col("train_frames") + pl.col("validation_frames")) * (pl.col("steps") > 0)
+    rows = rows.filter(seen == seen.max())
+    splits = {
+        frozenset(t["split"] for t in cells[n]["trials"] if t["role"] != "source")
+        for n in set(rows["cell"])
+    }
+    if len(splits) > 1:
+        raise InputError(
+            f"the settings were validated on different frames, so none is the best; {choices()}"
+        )
     ranked = rows.group_by("cell", "method", maintain_order=True).agg(pl.mean("validation_dice"))
     best = ranked.sort("validation_dice", descending=True, nulls_last=True, maintain_order=True)
     return rows.filter(cell=best["cell"][0], method=best["method"][0])

@@ -10,6 +10,7 @@ from contourpy import contour_generator
 from PIL import Image
 
 from capsbench import metrics
+from capsbench.data import manifest
 from capsbench.data.description import read_description
 from capsbench.data.folders import frame_names, image_files
 from capsbench.data.frames import Spacing, lumen_number
@@ -21,6 +22,7 @@ from capsbench.prediction.ensemble import Ensemble
 from capsbench.reporting.formats.spreadsheet import as_csv
 from capsbench.training.cuda import repeatable_float32
 
+IMAGE_FOLDERS = ("images", "imagesTs", "imagesTr")
 MEASUREMENTS = "measurements.csv"
 _POINTS = {"class": pl.String, "contour": pl.Int64, "x": pl.Float64, "y": pl.Float64}
 
@@ -29,7 +31,7 @@ def list_frames(images: Path) -> dict[str, tuple[Path, int | None]]:
     """By name, each file and place in it, once all have proved readable."""
     if not images.exists():
         raise InputError(f"{images}: no such file or folder")
-    images = images / "images" if (images / "images").is_dir() else images
+    images = next((images / name for name in IMAGE_FOLDERS if (images / name).is_dir()), images)
     files = image_files(images) if images.is_dir() else [images]
     frames: list[tuple[Path, int | None]] = []
     for file, count in zip(files, attempt_each(count_frames, files), strict=True):
@@ -47,10 +49,21 @@ def list_frames(images: Path) -> dict[str, tuple[Path, int | None]]:
     return dict(zip(frame_names(frames), frames, strict=True))
 
 
-def described_spacing(images: Path) -> Spacing | None:
-    """From a dataset.yaml in the folder, or beside an images/ folder."""
-    folder = images if images.is_dir() else images.parent
-    return read_description(folder.absolute().parent if folder.name == "images" else folder).spacing
+def spacing_finder(images: Path) -> Callable[[Path, int | None], Spacing | None]:
+    """For images in a dataset's folder, the spacing is what a study would take."""
+    folder = (images if images.is_dir() else images.parent).absolute()
+    folder = next(
+        (up.parent for up in (folder, *folder.parents) if up.name in IMAGE_FOLDERS), folder
+    )
+    listing, described = folder / manifest.FILE_NAME, read_description(folder).spacing
+    entries = manifest.read_manifest(listing, []) if listing.exists() else []
+    listed = {(e.image.resolve(), index): e.spacing for e in entries for index in (None, e.index)}
+
+    def spacing_of(file: Path, index: int | None) -> Spacing | None:
+        own = listed.get((file.resolve(), index), listed.get((file.resolve(), None)))
+        return own or read_spacing(file) or described
+
+    return spacing_of
 
 
 @repeatable_float32()
@@ -66,7 +79,7 @@ def write_predictions(
 ) -> int:
     """`data` is the study's record of its data. Returns the number of frames."""
     require_new_folder(to)
-    frames, described, rows = list_frames(images), described_spacing(images), []
+    frames, spacing_of, rows = list_frames(images), spacing_finder(images), []
     values = np.array(
         data["mask_values"], np.uint8 if max(data["mask_values"]) < 256 else np.uint16
     )
@@ -75,7 +88,7 @@ def write_predictions(
         for name, (file, index) in track(frames.items(), len(frames), "Segmenting"):
             image = read_image(file, index)
             unfamiliar += [name] * bool(ensemble.is_unfamiliar(image))
-            mask, own = ensemble.segment(image), spacing or read_spacing(file) or described
+            mask, own = ensemble.segment(image), spacing or spacing_of(file, index)
             mask_file, contour_file = draft / f"{name}.png", draft / "contours" / f"{name}.csv"
             for folder in (mask_file.parent, contour_file.parent):
                 folder.mkdir(parents=True, exist_ok=True)

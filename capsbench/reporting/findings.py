@@ -53,13 +53,13 @@ def findings(analysis: Analysis) -> list[str]:
 
 
 def _answer(analysis: Analysis, part: Part) -> Iterator[str]:
-    first, *others = analysis.metrics
     gains = {
         m: [s for s in analysis.scores_of(part.cells, m) if s["gain"] is not None]
         for m in analysis.metrics
     }
-    if not gains[first]:
+    if not any(gains.values()):
         return
+    first, *others = (metric for metric, found in gains.items() if found)
     verdicts, metric = Counter(score["verdict"] for score in gains[first]), MEASURES[first].name
     base = _listed(analysis.name(score["cell"], score["baseline"]) for score in gains[first])
     sentences = [
@@ -96,8 +96,8 @@ def _clear(analysis: Analysis, scores: list[Score], base: str) -> str:
     return (
         f"{_listed(names)} {'are' if names[1:] else 'is'} {most['verdict']} than {base} in "
         f"{MEASURES[most['metric']].name} in {counted(len(scores), 'comparison')}: "
-        f"{'at most ' * (len(scores) > 1)}{percent(most['gain'])} (95% interval {interval(most)})"
-        f"{whose} on {most['class']}{_at(analysis, [most['cell']])}."
+        f"{'the largest is ' * (len(scores) > 1)}{percent(most['gain'])} "
+        f"(95% interval {interval(most)}){whose} on {most['class']}{_at(analysis, [most['cell']])}."
     )
 
 

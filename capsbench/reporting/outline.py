@@ -52,8 +52,8 @@ def report_blocks(
 
 
 def _part(analysis: Analysis, part: Part) -> Iterator[Block]:
-    every = (tables.score_table(analysis, part, metric) for metric in analysis.metrics)
-    yield from (table for table in every if table.rows)
+    for table in (tables.score_table(analysis, part, metric) for metric in analysis.metrics):
+        yield table if table.rows else Paragraph(f"{table.caption}: no scores for these classes.")
     yield tables.cost_table(analysis, part)
     designs: dict[str, list[str]] = {}
     choices = []
@@ -79,7 +79,8 @@ def _legend(analysis: Analysis) -> Iterator[str]:
             "Scores are means over test frames, then mean ± SD over folds.",
             *(f"{measure.name} is {measure.meaning}." for measure in measures if measure.meaning),
             "Missed counts predictions where one region is empty and the other not; they get the "
-            "worst score. Training time is a trial's, and inference time a frame's.",
+            "worst score. Training time is a trial's, without a transfer's source, and inference "
+            "time a frame's. On a CPU, memory is that of the whole process.",
         ]
     )
     if any(analysis.baselines):

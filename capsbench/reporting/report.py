@@ -77,12 +77,12 @@ class Report:
     ) -> None:
         """Write the format that the file's suffix names. With `figures`, write those too."""
         path = Path(to)
+        if path.is_dir() or path.suffix.lower() not in ("", *SUFFIXES):
+            raise InputError(f"{path}: name a file that ends in {', '.join(SUFFIXES)}")
         format = format or SUFFIXES.get(path.suffix.lower(), "terminal")
-        if SUFFIXES.get(path.suffix.lower(), None if path.suffix else format) != format:
+        if SUFFIXES.get(path.suffix.lower(), format) != format:
             own = next((suffix for suffix, kind in SUFFIXES.items() if kind == format), "")
-            raise InputError(
-                f"{path}: a {format} report is a {own} file; the formats are {', '.join(SUFFIXES)}"
-            )
+            raise InputError(f"{path}: a {format} report is a {own} file")
         text = self.render(format, figures and os.path.relpath(figures, path.parent))
         if figures:
             self.save_figures(figures)

@@ -9,6 +9,7 @@ from capsbench.reporting.analysis import Analysis, Part, Score
 from capsbench.reporting.comparison import BETTER, WORSE
 from capsbench.reporting.document import Row, Table
 from capsbench.reporting.measures import MEASURES
+from capsbench.reporting.statistics import LEVEL
 from capsbench.reporting.wording import duration, megabytes
 from capsbench.store.schemas import REGION_METRICS
 
@@ -38,7 +39,8 @@ def _varied(analysis: Analysis, part: Part) -> str:
 def _verdict(score: Score) -> str:
     if score.get("verdict") in (BETTER, WORSE):
         p = score["p_holm"]
-        return f"{score['verdict']}, " + ("p < 0.001" if p < 0.001 else f"p = {p:.3f}")
+        words = "< 0.001" if p < 0.001 else "< 0.05" if round(p, 3) == LEVEL else f"= {p:.3f}"
+        return f"{score['verdict']}, p {words}"
     is_baseline = score and score["method"] == score["baseline"]
     return score.get("verdict") or ("base" if is_baseline else "")
 

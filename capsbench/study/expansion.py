@@ -91,7 +91,7 @@ class Expander:
 
     def _given(self, given: Given, fold: Fold, dataset: Dataset) -> GivenTrial:
         folder = Path(str(self._predictions[given.predictions]).replace("{fold}", str(fold.index)))
-        found = {frame.name: self._mask_folder(folder).find(frame.name) for frame in fold.test}
+        found = {frame.name: self._mask_folder(folder).of_frame(frame) for frame in fold.test}
         missing = [name for name, mask in found.items() if mask is None]
         refuse_all(folder, [f"{folder}: has no mask for the test frame {name}" for name in missing])
         masks = tuple(filter(None, found.values()))
@@ -109,8 +109,7 @@ def _sized(cell: Cell, name: str, setup: Setup, classes: int) -> Setup:
         # A user's code is tried here, at every size that it will train at.
         for train in filter(None, (setup.train, setup.source_train, setup.fine_train)):
             if isinstance(setup.model, Custom):
-                setup.model.parameter_count(classes)
-                setup.model.forward_flop(classes, train.size)
+                setup = replace(setup, model=setup.model.tried(classes, train.size))
         if isinstance(setup.loss, Plugin):
             check_loss(setup.loss, classes)
         return replace(setup, model=matching_unet(setup.match, classes)) if setup.match else setup

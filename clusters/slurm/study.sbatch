@@ -17,7 +17,7 @@ set -euo pipefail
 
 # The folder is the user's alone, and goes with the job.
 private=$(mktemp -d "$PWD/.capsbench-job-XXXXXX")
-trap 'jobs -p | xargs -r kill 2>/dev/null; wait; rm -rf "$private"' EXIT
+trap 'rm -rf "$private"; scancel --signal=TERM "$SLURM_JOB_ID"; wait' EXIT
 export RAY_AUTH_TOKEN_PATH=$private/token
 od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$RAY_AUTH_TOKEN_PATH"
 
