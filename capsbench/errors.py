@@ -12,6 +12,10 @@ class InputError(Exception):
     """A file or option that the user must mend. The message names the place, cause and mend."""
 
 
+class DiskFullError(InputError):
+    pass
+
+
 class SettingError(ValueError):
     """A setting outside its range. Readers turn `key` into a file and line."""
 

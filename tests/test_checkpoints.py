@@ -16,6 +16,7 @@ from capsbench import InputError, TrialsFailedError
 from capsbench.cluster.dispatch import MOST_FRUITLESS_LOSSES, Dispatcher
 from capsbench.cluster.events import Event
 from capsbench.cluster.resources import Node, Resources, share_out
+from capsbench.errors import DiskFullError
 from capsbench.reporting.status import read_status
 from capsbench.runner.rounds import Request, Runner
 from capsbench.store.results import Results
@@ -93,7 +94,10 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_stores_no_half_trial(
     def full(descriptor):
         raise OSError(errno.ENOSPC, "")
 
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left on device"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(DiskFullError, match="No space left on device"),
+    ):
         patch.setattr(os, "fsync", full)
         run_trial(trial, store, replace(CPU, on_warning=warnings.append))
     assert "a checkpoint was not saved" in warnings[0]
@@ -163,6 +167,15 @@ def test_a_lost_trial_goes_next_until_losses_bring_no_progress():
     ]
     assert kinds == ["paused"] * (MOST_FRUITLESS_LOSSES - 2) + ["failed"]
     assert queue.take("t") == "short"
+
+
+def test_a_full_disk_starts_no_further_trial():
+    queue = Dispatcher()
+    queue.begin(["running", "waiting"])
+    queue.take("t")
+    queue.abandon("full")
+    assert queue.take("u") is None
+    assert queue.outlook(False) == ([Event("failed", "waiting", text="full")], 1, False)
 
 
 @pytest.mark.parametrize(

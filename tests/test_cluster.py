@@ -1,6 +1,7 @@
 """Several real Ray nodes on loopback. Their GPUs are only declared, so the trials use the CPU."""
 
 import shutil
+import signal
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -111,6 +112,28 @@ def test_a_node_that_is_told_to_stop_checkpoints_first(study, tmp_path, head, en
         only_fit.terminate()
         assert any("told to stop, and saved its state" in line for line in run.stderr)
         assert len(work.checkpointed()) == 1 and not work.failures()
+
+
+def test_ctrl_c_ends_a_wait_and_a_lost_head_ends_a_run(study, tmp_path, environment):
+    path = study(split=ONE_FOLD, train="{steps: 1000000, size: 16}")
+    with node(environment, "--cpus", 1) as own:
+        command, options = (
+            ("run", path, "--address", own.address, *QUICK),
+            {"cwd": tmp_path, "env": environment},
+        )
+        with started(*command, "--cpus", 8, "--wait", 600, **options) as run:
+            until(lambda: descendants(run, "capsbench.cluster.driver"))
+            run.send_signal(signal.SIGINT)
+            assert run.wait(60) == 130
+        with started(*command, **options) as run:
+            until(TrialStore(tmp_path / "runs").work.live_claims)
+            family = own.children(recursive=True)
+            own.kill()
+            assert (
+                "is the cluster's head up?" in run.communicate(timeout=120)[1]
+                and run.returncode == 1
+            )
+    assert [p for p in psutil.wait_procs(family, timeout=30)[1] if p.status() != "zombie"] == []
 
 
 def test_a_job_stores_its_results_in_s3(study, data, tmp_path, head, environment, monkeypatch):

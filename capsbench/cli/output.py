@@ -32,6 +32,8 @@ def warn(text: str) -> None:
 def messages(when_interrupted: str = "Stopped.") -> Iterator[None]:
     """End with one message and no traceback on bad input, file faults and Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

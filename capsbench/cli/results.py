@@ -11,7 +11,7 @@ from typer import Argument, Option
 from capsbench.cli.options import Data, bindings
 from capsbench.cli.output import messages, show, warn
 
-FOLLOW_SECONDS = 10
+FOLLOW_SECONDS, PATIENCE_SECONDS = 10, 600
 
 Folder = Annotated[str, Argument(metavar="DIR/NAME", help="A study's results folder.")]
 
@@ -26,17 +26,30 @@ class Format(StrEnum):
 
 def status(
     folder: Folder,
-    follow: Annotated[bool, Option("--follow", help="Go on until no trial is left.")] = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Go on until it ends, or idles for 10 min.")
+    ] = False,
 ) -> None:
     """Show a study's progress and failures, from the stored files."""
     from capsbench.reporting.status import read_status
     from capsbench.store.location import locate
+    from capsbench.store.results import STUDY_FILE
 
     with messages():
+        location, active = locate(folder), time.monotonic()
+
+        def is_patient() -> bool:
+            return follow and time.monotonic() - active < PATIENCE_SECONDS
+
+        if follow and not (location / STUDY_FILE).exists():
+            typer.echo(f"Waiting for a run to start in {location}", err=True)
+        while is_patient() and not (location / STUDY_FILE).exists():
+            time.sleep(1)
         while True:
-            now = read_status(locate(folder))
+            now = read_status(location)
             typer.echo("\n".join(now.lines))
-            if now.is_over or not follow:
+            active = time.monotonic() if now.is_training else active
+            if now.is_over or not is_patient():
                 raise typer.Exit(int(now.has_failures))
             time.sleep(FOLLOW_SECONDS)
             typer.echo()

@@ -80,7 +80,7 @@ def run(
     from capsbench.reporting.report import Report
     from capsbench.runner.rounds import TrialsFailedError
 
-    with messages("Stopped. Trials are stored or checkpointed; run the same command to go on."):
+    with messages("Stopped. Run the same command to go on from what is stored."):
         request = _request(
             study, data, out, profile, retry_failed, address, gpus, cpus, workers, wait
         )

@@ -2,6 +2,7 @@
 
 import pickle
 import secrets
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -78,6 +79,10 @@ class Cluster:
                 fruitless = 0
             on_event(event)
 
+        def give_up(cause: str) -> None:
+            for trial_id in list(unsettled):
+                note(Event("failed", trial_id, text=cause))
+
         while unsettled:
             try:
                 self._ask("run", list(unsettled.values()), note)
@@ -86,10 +91,15 @@ class Cluster:
                 if fruitless < MOST_FRUITLESS_STARTS:
                     on_event(Event("warning", text="the scheduler was lost, and starts again"))
                     continue
-                for trial_id in list(unsettled):
-                    note(Event("failed", trial_id, text=f"Ray stopped early: {error}"))
+                give_up(f"Ray stopped early: {error}")
+            except InputError as error:
+                if not fruitless:
+                    raise
+                give_up(str(error))
 
     def _ask(self, action: str, subject: object, on_event: Callable[[Event], None]) -> Any:
+        # Importing Polars makes reads carry on through Ctrl-C.
+        signal.siginterrupt(signal.SIGINT, True)
         requests: list[object] = [(action, subject)]
         if self._driver is None:
             self._driver = self._stack.enter_context(self._started())

@@ -70,6 +70,11 @@ class Dispatcher:
         elif event.kind == "paused":
             self._waiting.appendleft(event.trial)
 
+    def abandon(self, cause: str) -> None:
+        """Fail the waiting trials, whose results could not be stored either."""
+        self._events += [Event("failed", trial, text=cause) for trial in self._waiting]
+        self._waiting.clear()
+
     def lose(self, ticket: str, cause: str, for_good: bool) -> Event | None:
         """The ticket's worker is gone. Returns what became of its trial, if it had one."""
         self._parked.discard(ticket)

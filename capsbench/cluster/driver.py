@@ -12,11 +12,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from capsbench.cluster.private import require_private_environment, start_ray
+from capsbench.cluster.private import require_private_environment, require_reachable, start_ray
 from capsbench.errors import InputError
 
 CHECKPOINT_GRACE_SECONDS = 25
 SHUTDOWN_SECONDS = 20
+CALL_SECONDS, MOST_UNANSWERED_CALLS = 4, 4
 
 
 class _Parent:
@@ -53,6 +54,22 @@ class _Parent:
         os._exit(1)
 
 
+def _end_with_head() -> None:
+    """Without its head, Ray would wait for minutes in silence."""
+    import ray
+
+    address, misses = ray.get_runtime_context().gcs_address, 0
+    while misses < MOST_UNANSWERED_CALLS:
+        time.sleep(CALL_SECONDS)
+        try:
+            require_reachable(address)
+            misses = 0
+        except InputError as error:
+            misses += 1
+            print(error, file=sys.stderr, flush=True)
+    os._exit(1)
+
+
 def _serve(parent: _Parent, scratch: Path) -> None:
     brief, (action, subject) = parent.requests.get(), parent.requests.get()
     if action == "submit":
@@ -61,6 +78,7 @@ def _serve(parent: _Parent, scratch: Path) -> None:
         folder, arguments, detach = subject
         return parent.tell(run_job(brief.resources.address, folder, arguments, detach, parent.tell))
     start_ray(brief.resources.address)
+    threading.Thread(target=_end_with_head, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: parent.stopping.set())
     from capsbench.cluster.schedule import Scheduler
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ray.job_submission import JobSubmissionClient
 
 from capsbench.cluster.events import Event
-from capsbench.cluster.private import TOKEN_MEND
+from capsbench.cluster.private import refusal
 from capsbench.errors import InputError
 
 POLL_SECONDS = 1
@@ -29,10 +29,7 @@ def run_job(
             },
         )
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        about_token = any(word in repr(error).lower() for word in ("token", "authentic"))
-        mend = TOKEN_MEND if about_token else "is this the address of Ray's dashboard?"
-        raise InputError(f"cannot submit to {address}: {cause}; {mend}") from None
+        raise refusal(f"submit to {address}", error, "is that Ray's dashboard?") from None
     emit(Event("started", text=f"Submitted. To stop it: ray job stop --address {address} {job}\n"))
     shown = 0
     while not detach:

@@ -1,9 +1,11 @@
 """Be one node of a cluster until told to stop. It ends its own processes, and no one else's."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -60,6 +62,7 @@ def _options(node: NodeSettings, port: int, home: str) -> dict[str, object]:
         return options | {"address": node.join}
     return options | {
         "port": port,
+        "ray-client-server-port": _free_port(node.ip, 0),
         "include-dashboard": node.jobs_port is not None,
         "dashboard-host": "127.0.0.1",
         "dashboard-port": node.jobs_port,
@@ -92,7 +95,7 @@ def serve(node: NodeSettings, on_ready: Callable[[str], None]) -> None:
                 command,
                 env=environment,
                 cwd=log.parent,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -142,7 +145,14 @@ def _ray_command() -> None:
 
     constants = vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True}
     vars(scripts)["ray_constants"] = SimpleNamespace(**constants)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     scripts.main()
+
+
+def _end_with_parent() -> None:
+    """Input ends when the parent dies, however it dies."""
+    os.read(0, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 if __name__ == "__main__":

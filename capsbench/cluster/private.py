@@ -85,6 +85,13 @@ def require_reachable(address: str) -> None:
         raise InputError(f"{address}: no answer ({cause}); is the cluster's head up?") from None
 
 
+def refusal(action: str, error: Exception, usual_mend: str) -> InputError:
+    """Ray has no one kind of error for a wrong token."""
+    about_token = any(word in repr(error).lower() for word in ("token", "authentic"))
+    cause = str(error).strip().partition("\n")[0]
+    return InputError(f"cannot {action}: {cause}; {TOKEN_MEND if about_token else usual_mend}")
+
+
 def restore_home() -> None:
     if USER_HOME in os.environ:
         os.environ["HOME"] = os.environ[USER_HOME]
@@ -120,10 +127,6 @@ def start_ray(address: str | None = None) -> None:
         try:
             ray.init(address=address, log_to_driver=False)
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            about_token = any(word in repr(error).lower() for word in ("token", "authentic"))
-            mend = (
-                TOKEN_MEND if about_token else "run this on one of its nodes, or use the Jobs API"
-            )
-            raise InputError(f"cannot join the cluster at {address}: {cause}; {mend}") from None
+            mend = "run this on one of its nodes, or use the Jobs API"
+            raise refusal(f"join the cluster at {address}", error, mend) from None
     restore_home()

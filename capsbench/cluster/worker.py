@@ -12,7 +12,7 @@ from ray import tune
 
 from capsbench.cluster.events import Event
 from capsbench.cluster.job import Job, hear_sigterm, place_name, terminated
-from capsbench.errors import InputError
+from capsbench.errors import DiskFullError, InputError
 from capsbench.store.work import Claim, Failure
 from capsbench.study.forecast import Cost
 from capsbench.study.trials import Trial
@@ -74,6 +74,8 @@ def _attempt(job: Job, trial: Trial, ticket: str) -> tuple[Event, bool]:
     except Exception as error:
         if (failure := _failure(error)) is None:
             return Event("paused", trial.id, text="it was told to stop, and saved its state"), False
+        if isinstance(error, DiskFullError):
+            ray.get(job.dispatcher.abandon.remote(failure.cause))
         with suppress(InputError, OSError):
             store.work.fail(trial.id, failure)
         return Event("failed", trial.id, text=failure.cause), False

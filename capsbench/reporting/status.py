@@ -11,6 +11,7 @@ from capsbench.store.trials import TrialStore
 
 class Status(NamedTuple):
     lines: list[str]
+    is_training: bool
     is_over: bool
     has_failures: bool
 
@@ -43,11 +44,15 @@ def read_status(folder: Location) -> Status:
     if later := study["later_trials"]:
         lines.append(f"Up to {later:,} more depend on their results.")
     if waiting and not running:
-        lines.append("Nothing is training. Unless a run is just starting, run the study again.")
+        lines.append(
+            "Nothing is training. Unless a run is starting or waits for a node, run it again."
+        )
     for key in running:
         claim, steps = claims[key], trials[key][1]["steps"]
         heard = duration(max(0, time.time() - claim.time))
         progress = f"step {claim.step:,} of {steps:,} on {claim.place}, {heard} ago"
         lines.append(f"Running {trial_name(*trials[key])}: {progress}")
     lines += [f"Failed {trial_name(*trials[key])} [{key}]: {causes[key]}" for key in failed]
-    return Status(lines, not (running or waiting or (later and not failed)), bool(failed))
+    return Status(
+        lines, bool(running), not (running or waiting or (later and not failed)), bool(failed)
+    )

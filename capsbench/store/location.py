@@ -1,5 +1,6 @@
 """Where results are kept: a folder, or a prefix in an object store that PyArrow reads."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from capsbench.errors import InputError
+from capsbench.errors import DiskFullError, InputError
 from capsbench.files import atomically
 
 
@@ -110,7 +111,8 @@ def _writing(location: Location) -> Iterator[None]:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         mend = "free some space or mend the access, or change --out; stored trials are safe"
-        raise InputError(f"{location.parent}: cannot write here ({cause}); {mend}") from None
+        kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"{location.parent}: cannot write here ({cause}); {mend}") from None
 
 
 def put(location: Location, content: bytes) -> None:

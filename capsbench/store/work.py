@@ -30,7 +30,7 @@ class Failure(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Says that a process is training a trial. It is a courtesy: ignoring it corrupts nothing."""
+    """Says that a process is training a trial. It spares other runs the same work."""
 
     run: str
     ticket: str
