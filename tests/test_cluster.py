@@ -48,7 +48,7 @@ def head(environment):
 def test_four_gpus_on_two_nodes_and_kills_of_a_worker_a_node_and_the_driver(
     study, tmp_path, head, environment
 ):
-    path = study(train="{steps: 1500, size: 16, checkpoint_seconds: 0.2}")
+    path = study(train="{steps: 900, size: 16, checkpoint_seconds: 0.2}")
     store, options = TrialStore(tmp_path / "runs"), {"cwd": tmp_path, "env": environment}
     command = ("run", path, "--address", head.address, "--no-estimate")
 

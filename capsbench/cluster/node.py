@@ -1,7 +1,6 @@
 """Be one node of a cluster until told to stop. It ends its own processes, and no one else's."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -116,11 +115,11 @@ def serve(node: NodeSettings, on_ready: Callable[[str], None]) -> None:
 def _stop(ray: psutil.Process) -> None:
     """Trials hear first, and checkpoint while Ray is still up."""
     with suppress(psutil.NoSuchProcess):
-        family = [ray, *ray.children(recursive=True)]
+        family = ray.children(recursive=True)
         _terminate([each for each in family if _trains(each)], CHECKPOINT_GRACE_SECONDS)
         family += ray.children(recursive=True)
-        _terminate([ray], 5)
-        for process in family:
+        _terminate([ray], 3)
+        for process in [*family, ray]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
@@ -152,7 +151,7 @@ def _ray_command() -> None:
 def _end_with_parent() -> None:
     """Input ends when the parent dies, however it dies."""
     os.read(0, 1)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    _stop(psutil.Process())
 
 
 if __name__ == "__main__":
