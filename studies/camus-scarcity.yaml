@@ -2,7 +2,7 @@
 # methods get the same tuning? The data is echocardiography from CAMUS (Leclerc et al. 2019).
 #
 #   capsbench run studies/camus-scarcity.yaml --data camus=PATH
-#       60 trials, about 90 min on 2 cores
+#       60 trials, about 1 h on 2 cores
 name: camus-scarcity
 data: camus
 split: {folds: 5, test: {patients: 30}, seed: 0}

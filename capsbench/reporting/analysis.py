@@ -51,7 +51,8 @@ class Analysis:
             {"cell": pl.Int64, "table": pl.Int64, "baseline": pl.String},
             orient="row",
         )
-        self.fold_parts = comparison.fold_parts(results.frames, self.folds, self.metrics)
+        frames = results.read("frames", [*comparison.TRIAL_KEYS, "patient", *self.metrics])
+        self.fold_parts = comparison.fold_parts(frames, self.folds, self.metrics)
         # All classes stay in Holm's family, so that showing fewer makes nothing significant.
         table = comparison.compare(self.fold_parts, self.folds, self.cell_table)
         self.table = table.filter(pl.col("class").is_in(self._classes))
@@ -118,7 +119,8 @@ class Analysis:
             self.results.folds.group_by("cell", "method")
             .agg(
                 pl.mean("seconds", "inference_ms"),
-                pl.max("params", "peak_memory_mb"),
+                pl.max("params"),
+                pl.median("peak_memory_mb"),
                 pl.sum("missed", "absent"),
                 images=(pl.col("train_frames") + pl.col("validation_frames")).max(),
                 trials=pl.col("trial").unique(maintain_order=True),

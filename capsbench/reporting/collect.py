@@ -67,17 +67,17 @@ def collect(plan: Plan, store: TrialStore, folder: Location, command: str) -> Re
     folds = _join(folds, outcomes, "trial")
     grid = _grid_table(plan)
     first = [*_IDENTITY, *grid.columns, "class", *schemas.METRICS, "unit"]
-    return Results(
-        folder,
-        describe(plan) | {"command": command, "versions": _versions(records.values())},
-        frames=frames.select(*_IDENTITY, *schemas.FRAME_COLUMNS, *_LABELS),
-        folds=_join(folds, grid, "cell").select(
+    tables = {
+        "frames": frames.select(*_IDENTITY, *schemas.FRAME_COLUMNS, *_LABELS),
+        "folds": _join(folds, grid, "cell").select(
             *first, pl.exclude(*first, *_LABELS, "class_number", "split"), *_LABELS
         ),
-        history=_join(once, history, *key).select(
+        "history": _join(once, history, *key).select(
             *_IDENTITY[:4], "epoch", "step", "loss", "class", "validation_dice", *_LABELS
         ),
-    )
+    }
+    origin = {"command": command, "versions": _versions(records.values())}
+    return Results(folder, describe(plan) | origin, tables)
 
 
 def _versions(records: Iterable[dict[str, Any]]) -> dict[str, list[str]]:

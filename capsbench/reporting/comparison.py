@@ -10,13 +10,13 @@ from capsbench.reporting.statistics import LEVEL, estimates, holm, patient_parts
 BETTER, WORSE, UNCLEAR, NO_INTERVAL = "better", "worse", "no clear difference", "no interval"
 NOT_LEARNED, STILL_IMPROVING = "not learned", "still improving"
 KEYS = ("cell", "method", "class", "metric")
-_TRIAL = ("trial", "method", "test_set", "class")
+TRIAL_KEYS = ("trial", "method", "test_set", "class")
 
 
 def fold_parts(frames: pl.DataFrame, folds: pl.DataFrame, metrics: Sequence[str]) -> pl.DataFrame:
     """Each patient's part in each fold of each cell, with the seeds averaged."""
-    parts = patient_parts(frames, _TRIAL, metrics).join(
-        folds.select(*_TRIAL, "cell", "fold"), on=_TRIAL
+    parts = patient_parts(frames, TRIAL_KEYS, metrics).join(
+        folds.select(*TRIAL_KEYS, "cell", "fold"), on=TRIAL_KEYS
     )
     # Sorted, so that sums add in one order and a report is the same every time.
     return (

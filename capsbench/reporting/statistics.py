@@ -6,6 +6,7 @@ import polars as pl
 from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
+SLICE_ROWS = 100_000
 
 
 def patient_parts(
@@ -17,9 +18,11 @@ def patient_parts(
     difference of frames, it stays defined where only one of two methods has a score.
     """
     total, count = pl.col("total"), pl.col("count")
-    sums = frames.group_by(*keys, "patient").agg(
-        pl.col(metrics).sum(), pl.col(metrics).count().name.prefix("count of ")
-    )
+    # In slices, since grouping by text takes several times the memory of its rows.
+    counted = pl.col(metrics).sum(), pl.col(metrics).count().name.prefix("count of ")
+    slices = [*frames.iter_slices(SLICE_ROWS)] or [frames]
+    sums = pl.concat(each.group_by(*keys, "patient").agg(counted) for each in slices)
+    sums = sums.group_by(*keys, "patient").sum()
     long = pl.concat(
         sums.select(*keys, "patient", metric=pl.lit(m), total=m, count=f"count of {m}")
         for m in metrics

@@ -49,13 +49,14 @@ def write_table(path: Location, table: pl.DataFrame, **labels: str) -> None:
     put(path, file.getvalue())
 
 
-def read_labelled_table(path: Location, mend: str) -> tuple[pl.DataFrame, dict[str, str]]:
-    # As bytes, since Polars would take brackets and stars in a path for a pattern.
+def read_table_bytes(path: Location, mend: str) -> tuple[bytes, dict[str, str]]:
+    """The file and its labels. Given a path, Polars would take brackets and stars for a pattern."""
     with reading(path, mend):
         labels = pl.read_parquet_metadata(content := path.read_bytes())
         check_format(path, int(labels[FORMAT_KEY]))
-        return pl.read_parquet(content), labels
+        return content, labels
 
 
 def read_table(path: Location, mend: str) -> pl.DataFrame:
-    return read_labelled_table(path, mend)[0]
+    with reading(path, mend):
+        return pl.read_parquet(read_table_bytes(path, mend)[0])

@@ -1,5 +1,6 @@
 """Measure peak memory: of the GPU's tensors, or on a CPU of the whole process."""
 
+import ctypes
 import resource
 import sys
 from contextlib import suppress
@@ -15,6 +16,9 @@ def reset_peak_memory(device: torch.device) -> None:
         torch.cuda.reset_peak_memory_stats(device)
     else:
         release_idle()
+        # glibc keeps what an earlier trial freed, which would count against this one.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
         # Only Linux can forget a peak; elsewhere it covers the life of the process.
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
