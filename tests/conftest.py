@@ -42,7 +42,10 @@ baseline: unet
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["CAPSBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Parallel workers share one, so that the data is simulated once."""
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["CAPSBENCH_CACHE"] = str(shared / "cache")
 
 
 def ring(seed, shape=(24, 30)):

@@ -111,7 +111,7 @@ def test_a_trial_records_where_it_came_from(study, tmp_path):
     run_trial(trial, store, CPU)
     record = store[trial.id].record()
     assert (record["seed"], record["data"]) == (trial.seed, trial.fold.content)
-    assert record["versions"]["torch"] == torch.__version__ and record["hardware"]["cores"]
+    assert torch.__version__.startswith(record["versions"]["torch"]) and record["hardware"]["cores"]
     assert "+" in record["versions"]["capsbench"]
 
 

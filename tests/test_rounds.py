@@ -185,7 +185,7 @@ def test_transfer_waits_for_its_source_and_keeps_test_patients_out_of_it(write, 
 
 
 def test_several_rounds_run_on_ray(write, source, tmp_path):
-    done = cli("run", write(TRANSFER), cwd=tmp_path)
+    done = cli("run", write(TRANSFER), "--no-estimate", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Trials: 8 of 8 finished," in done.stdout and "zero-shot from source" in done.stdout
 

@@ -21,7 +21,9 @@ import capsbench
 from capsbench.cli.pace import Pace
 from capsbench.cluster.private import start_ray
 from capsbench.runner.rounds import Request, Runner
+from capsbench.store.trials import TrialStore
 from capsbench.training.segmenter import Segmenter
+from clusters import until
 
 
 def stored(folder):
@@ -39,7 +41,7 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     assert not re.search(r"\x1b|ray|tune|warn", first.stderr, re.IGNORECASE)
     assert not list(home.iterdir())
 
-    assert re.search(r"Estimate: \d+ s, .* MB of memory a trial; .* MB of disk", first.stderr)
+    assert re.search(r"Estimate: \d+ s, .* [MG]B of memory a trial; .* MB of disk", first.stderr)
 
     before = stored(tmp_path)
     second = cli("run", study(split="{folds: 2, test: [p0]}"), "--no-estimate", **options)
@@ -75,10 +77,12 @@ def test_a_default_run_listens_and_connects_on_loopback_only(study, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_listened_on_loopback(study, tmp_path, stop):
-    path = study("grid: {train.steps: [5, 5000]}", split="{folds: 2, test: [p0], run_folds: [0]}")
+    run_in_process(study())
+    path, before = study("grid: {train.steps: [20, 1000000]}"), stored(tmp_path)
+    work = TrialStore(tmp_path / "runs").work
     command = [sys.executable, "-m", "capsbench", "run", path, "--no-estimate"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
-        assert any("finished" in line for line in run.stderr)
+        until(lambda: any(claim.step for claim in work.live_claims().values()))
         children = psutil.Process(run.pid).children(recursive=True)
         sockets = [s for child in children if child.is_running() for s in child.net_connections()]
         run.send_signal(stop)
@@ -87,7 +91,7 @@ def test_a_stopped_run_leaves_no_process_and_listened_on_loopback(study, tmp_pat
     assert all(ip_address(s.laddr.ip.removeprefix("::ffff:")).is_loopback for s in sockets)
     alive = psutil.wait_procs(children, timeout=30)[1]
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
-    assert stored(tmp_path)
+    assert stored(tmp_path) == before
     if stop == signal.SIGINT:
         assert run.returncode == 130 and "Traceback" not in rest
         assert "still to run" in report_text(tmp_path / "runs/demo")

@@ -1,12 +1,11 @@
 import pytest
 import torch
-from conftest import run_in_process
+from conftest import report_text, run_in_process
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from capsbench import build_model
 from capsbench.kernels import backends
 from capsbench.kernels.cpu import layer
-from capsbench.reporting.terminal import render_report
 from capsbench.training.augment import draw_batches
 from capsbench.training.examples import Examples
 from capsbench.training.segmenter import Segmenter
@@ -36,7 +35,7 @@ def test_a_wrong_kernel_gives_way_to_the_reference_and_the_report_says_so(
     with pytest.warns(UserWarning, match="failed its check"):
         results = run_in_process(study())
     assert set(results.folds.filter(method="capsnet")["kernel"]) == {"reference"}
-    assert "fused cpu kernel failed its check" in render_report(results).plain
+    assert "fused cpu kernel failed its check" in report_text(results)
 
 
 def test_the_check_works_during_inference_and_draws_no_random_numbers():

@@ -13,7 +13,9 @@ from capsbench.errors import SettingError
 
 def dataset(sizes):
     frames = [
-        Frame(f"{patient}_{n:03d}", Entry(Path(), (Path(),), patient), None, "", "", (0, 1), True)
+        Frame(
+            f"{patient}_{n:03d}", Entry(Path(), None, patient), None, "", "", (0, 1), True, (1, 1)
+        )
         for patient, size in sizes.items()
         for n in range(size)
     ]
