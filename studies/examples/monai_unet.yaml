@@ -2,7 +2,7 @@
 #
 #   pip install monai
 #   capsbench run studies/examples/monai_unet.yaml
-#       simulated preview: 4 trials, about 1 min on 2 cores
+#       simulated preview: 4 trials
 name: monai_unet
 data: ivus20
 split: {folds: 5, test: {patients: 5}}
