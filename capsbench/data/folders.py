@@ -27,12 +27,12 @@ def _visible_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES or (path.name != "DICOMDIR" and is_dicom(path))
+
+
 def image_files(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in _visible_files(folder)
-        if path.suffix.lower() in SUFFIXES or (path.name != "DICOMDIR" and is_dicom(path))
-    ]
+    return list(filter(_is_image, _visible_files(folder)))
 
 
 def stem_within(folder: Path, path: Path) -> str:
@@ -72,12 +72,13 @@ class MaskFolder:
         self._folder = folder
         self._found: dict[str, list[Annotation]] = {}
         self._used: set[tuple[Path, ...]] = set()
-        for path in image_files(folder):
+        files = list(_visible_files(folder))
+        for path in filter(_is_image, files):
             name, count = stem_within(folder, path), count_frames(path)
             for stem in {name, _MASK_ENDING.sub("", name)}:
                 for index in [None, *range(count if count > 1 else 0)]:
                     self._add(_numbered(stem, index), Annotation((path,), index))
-        for lumen in (p for p in _visible_files(folder) if p.match("lum_*.txt")):
+        for lumen in (p for p in files if p.match("lum_*.txt")):
             stem = lumen.stem.removeprefix("lum_")
             name = (lumen.parent / stem).relative_to(folder).as_posix()
             self._add(name, Annotation((lumen, lumen.with_name(f"med_{stem}.txt"))))

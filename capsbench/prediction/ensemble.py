@@ -60,10 +60,7 @@ def choose_trials(
 
 class Ensemble:
     def __init__(self, results: Results, rows: pl.DataFrame) -> None:
-        self._store, self._folder = (
-            TrialStore(results.folder.absolute().parent),
-            results.study["folder"],
-        )
+        self._store, self._folder = TrialStore.beside(results.folder), results.study["folder"]
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         trials = {t["id"]: t for t in results.study["cells"][rows["cell"][0]]["trials"]}
         self.members = [

@@ -122,10 +122,7 @@ def contours(mask: np.ndarray, classes: Sequence[str]) -> pl.DataFrame:
 
 def areas(mask: np.ndarray, classes: Sequence[str], spacing: Spacing | None) -> dict[str, Any]:
     pixel = spacing[0] * spacing[1] if spacing else 1.0
-    counts = dict(
-        zip(classes, np.bincount(mask.ravel(), minlength=len(classes) + 1)[1:], strict=True)
-    )
-    row: dict[str, Any] = {f"area_{name}": float(count * pixel) for name, count in counts.items()}
+    row: dict[str, Any]
     if number := lumen_number(classes):
         lumen, vessel = mask == number, metrics.filled(mask > 0)
         row = {
@@ -133,4 +130,7 @@ def areas(mask: np.ndarray, classes: Sequence[str], spacing: Spacing | None) -> 
             "vessel_area": float(vessel.sum() * pixel),
             "plaque_burden": metrics.plaque_burden(lumen, vessel),
         }
+    else:
+        counts = np.bincount(mask.ravel(), minlength=len(classes) + 1)[1:]
+        row = {f"area_{name}": float(n * pixel) for name, n in zip(classes, counts, strict=True)}
     return row | {"unit": "mm2" if spacing else "px"}

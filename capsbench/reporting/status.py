@@ -17,7 +17,7 @@ class Status(NamedTuple):
 
 
 def read_status(folder: Location) -> Status:
-    study, store = read_resolved(folder), TrialStore(folder.absolute().parent)
+    study, store = read_resolved(folder), TrialStore.beside(folder)
     trials: dict[str, tuple[Resolved, Resolved]] = {}
     for cell in study["cells"]:
         for trial in cell["trials"]:

@@ -74,6 +74,10 @@ class TrialStore:
     def __init__(self, out: Location) -> None:
         self.path, self.work = out.absolute() / FOLDER_NAME, Work(out.absolute() / "_work")
 
+    @staticmethod
+    def beside(study_folder: Location) -> "TrialStore":
+        return TrialStore(study_folder.absolute().parent)
+
     def finished(self) -> set[str]:
         return {record.parent.name for record in self.path.glob(f"[!.]*/{RECORD}")}
 

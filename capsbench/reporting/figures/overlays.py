@@ -51,7 +51,7 @@ def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Fig
     """Frames are ranked by the mean Dice of all methods shown, so that the choice favours none."""
     trials, store = (
         shared_trials(analysis, cell),
-        TrialStore(analysis.results.folder.absolute().parent),
+        TrialStore.beside(analysis.results.folder),
     )
     scores = analysis.results.frames.filter(
         pl.col("trial").is_in(list(trials.values())), test_set=dataset.name
