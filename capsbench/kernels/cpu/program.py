@@ -98,13 +98,15 @@ class _Layer:
             if self._backward:
                 ahead.add(source.gradient, gradients)
         ahead.add(self._output, tile.next_region())
-        ahead.spread_over(self._children * self._output.types * (1 + self._backward))
+        fetches = self._window.fetches + 1 + self._backward
+        ahead.spread_over(self._children * self._output.types * fetches)
 
     def _run_group(self, tile: Tile, first: Int) -> None:
         rest = self._output.types - first
         parents = rest.within(self._group).choose(rest, self._group)
         for child in loop(self._children):
-            self._window.filter(tile, child, parents, self._weights.window[child].after(first))
+            taps = self._weights.window[child].after(first)
+            self._window.filter(tile, child, parents, taps, self._lookahead)
         for start in loop(first, first + parents, self._coupled):
             self._router.route(self._coupled, partial(self._cast, first, start))
             if self._backward:

@@ -12,7 +12,7 @@ from capsbench.kernels.spec import LayerSpec
 class SingleTap:
     """A child is transposed once, not once for each parent, and the votes stage applies the tap."""
 
-    margin, adds_gradients = 0, False
+    margin, fetches, adds_gradients = 0, 0, False
 
     def __init__(
         self, spec: LayerSpec, children: Int, group: Int, scratch: Scratch, backward: bool

@@ -15,6 +15,7 @@ from capsbench.kernels.cpu.blocks import (
     transpose,
     vector_count,
 )
+from capsbench.kernels.cpu.lookahead import Lookahead
 from capsbench.kernels.cpu.memory import Buffer
 from capsbench.kernels.cpu.simd import LANES, Block, Index, Int, Vector, fence, loop
 from capsbench.kernels.cpu.tiles import (
@@ -50,6 +51,8 @@ class SlidingWindow:
         self._spec, self._scratch, self._backward = spec, scratch, backward
         self._rows, self._columns = Axis(spec, TILE_ROWS), Axis(spec, TILE_COLUMNS)
         self._winograd, self._runs = winograd(spec, TILE_ROWS), vector_count(spec.entries)
+        self.fetches = self._runs
+        """How often `filter` lets the lookahead fetch, for each parent."""
         self._points, step = len(self._winograd.taps), self._columns.step
         self.margin = (self._columns.inputs - 1) // step
         """The tiles before a row's first that fill the ring, and after its last that empty it."""
@@ -151,11 +154,12 @@ class SlidingWindow:
             sums[output] += cells[x].load() * weights[tap]
         return sums
 
-    def filter(self, tile: Tile, child: Int, parents: Int, taps: Buffer) -> None:
+    def filter(self, tile: Tile, child: Int, parents: Int, taps: Buffer, ahead: Lookahead) -> None:
         """`taps` are the child's, by parent of the group."""
         patch = self._patch(self._inputs, child, tile)
         for run in range(self._runs):
             for parent in loop(parents):
+                ahead.fetch()
                 products = partial(self._products, patch, run, taps[parent])
                 sums = np.ravel(self._winograd.outputs.from_points(products))
                 entries = _run(self._filtered[parent, child], run)
