@@ -145,13 +145,15 @@ class Vector:
         builder = BUILDER.get()
         power = where(self, ">", 60, 60, where(self, "<", -60, -60, self)) * math.log2(math.e)
         whole = power._call("rint")
-        rest = (power - whole) * math.log(2)
-        series = Vector.of(1 / math.factorial(6))
-        for order in reversed(range(6)):
-            series = series * rest + 1 / math.factorial(order)
+        # Estrin's scheme pairs the series' terms, which routing then waits less long for.
+        rest = power - whole
+        terms: list[Block] = [math.log(2) ** order / math.factorial(order) for order in range(7)]
+        while len(terms) > 1:
+            pairs = (low + rest * high for low, high in zip(terms[::2], terms[1::2], strict=False))
+            terms, rest = [*pairs, *terms[len(terms) // 2 * 2 :]], rest * rest
         exponent = builder.fptosi((whole + 127).ir, _INT32_VECTOR)
         bits = builder.shl(exponent, ir.Constant(_INT32_VECTOR, [23] * LANES))
-        return series * Vector(builder.bitcast(bits, VECTOR))
+        return terms[0] * Vector(builder.bitcast(bits, VECTOR))
 
     def pick(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
         """The given lanes of this vector; those of `other` are numbered after them."""
