@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +19,8 @@ class Backend(NamedTuple):
     name: str
     primary_layer: Callable[..., Tensor]
     capsule_layer: Callable[[Sequence[Tensor], Weights[Tensor], LayerSpec], Tensor]
+    network: Callable[..., Tensor] | None = None
+    """Runs the primary layer and all others in one call, where that is faster."""
     error: float = 0.0
     """The largest relative error that its check found."""
     fault: str | None = None
@@ -48,7 +51,8 @@ def fused_backend(
 
     def tried() -> tuple[Backend, list[float]]:
         backend = load_backend(device)
-        errors = [layer_error(backend.capsule_layer, spec, device) for spec in specs]
+        first = [replace(specs[0], scalar_pose=True)] if backend.network else []
+        errors = [layer_error(backend.capsule_layer, spec, device) for spec in (*first, *specs)]
         return backend, [*errors, primary_error(backend.primary_layer, specs[0], device)]
 
     return _proven(tried, REFERENCE, device.type)
@@ -89,4 +93,4 @@ def load_backend(device: torch.device) -> Backend:
         return Backend("fused-cuda", primary_layer, capsule_layer)
     from capsbench.kernels.cpu import layer, primary
 
-    return Backend("fused-cpu", primary.primary_layer, layer.capsule_layer)
+    return Backend("fused-cpu", primary.primary_layer, layer.capsule_layer, layer.network)

@@ -28,11 +28,20 @@ def class_scores(pose: Tensor, appearance: Tensor) -> Tensor:
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Map child capsules, given as one or more tensors to join by type, to their parents."""
-    filtered = filter_windows(torch.cat(list(sources), 3), weights.window, spec)
+    children = torch.cat(list(sources), 3)
+    if spec.scalar_pose:
+        children = with_full_pose(children, spec)
+    filtered = filter_windows(children, weights.window, spec)
     pose, appearance = route(*cast_votes(filtered, weights, spec), spec)
     if spec.scores:
         return class_scores(pose, appearance)
     return torch.cat([pose, appearance], -1)
+
+
+def with_full_pose(capsules: Tensor, spec: LayerSpec) -> Tensor:
+    """Turn the first entry into a pose, as that multiple of the identity."""
+    identity = torch.eye(spec.pose_size, device=capsules.device).flatten()
+    return torch.cat([capsules[..., :1] * identity, capsules[..., 1:]], -1)
 
 
 def filter_windows(children: Tensor, windows: Tensor, spec: LayerSpec) -> Tensor:

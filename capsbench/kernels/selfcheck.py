@@ -16,7 +16,7 @@ _PIXELS = (2, 7, 9)
 def layer_error(layer: Callable[..., Tensor], spec: LayerSpec, device: torch.device) -> float:
     """The largest relative error of the layer's output and of each of its gradients."""
     shapes = [(5, 4, *shape) for shape in spec.pair_shapes]
-    shapes += [(*_PIXELS, types, spec.entries) for types in (2, 3)]
+    shapes += [(*_PIXELS, types, spec.input_entries) for types in (2, 3)]
 
     def call(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
         return function(operands[4:], Weights(*operands[:4]), spec)

@@ -35,6 +35,8 @@ class LayerSpec:
     iterations: int = 3
     scores: bool = False
     """Give each capsule's class score, as its only entry, in place of its matrices."""
+    scalar_pose: bool = False
+    """Each child's pose is a multiple of the identity, and is given as that one entry."""
 
     @property
     def pose(self) -> slice:
@@ -47,6 +49,10 @@ class LayerSpec:
     @cached_property
     def entries(self) -> int:
         return self.pose_size**2 + self.appearance_size**2
+
+    @property
+    def input_entries(self) -> int:
+        return 1 + self.appearance_size**2 if self.scalar_pose else self.entries
 
     @property
     def output_entries(self) -> int:
@@ -75,3 +81,12 @@ class LayerSpec:
 
     def output_size(self, size: int) -> int:
         return {"same": size, "down": (size + 1) // 2, "up": 2 * size}[self.resample]
+
+
+class Link(NamedTuple):
+    """A layer in a chain, whose inputs and then whose layers' outputs are numbered from 0."""
+
+    spec: LayerSpec
+    parents: int
+    sources: tuple[int, ...]
+    """The capsules that it joins by type. They are cut to the height and width of the last."""

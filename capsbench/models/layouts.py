@@ -19,19 +19,22 @@ class Layer(NamedTuple):
     joins: bool = False
     length: int = 0
     """Of each parent, where capsules are vectors."""
+    sources: tuple[int, ...] = ()
+    """Its inputs: 0 is the primary capsules, and the layers' outputs are numbered from 1."""
     children: int = 0
     child_length: int = 0
 
 
 def _wired(types: int, layers: Iterable[Layer], length: int = 0) -> list[Layer]:
-    """Fill in each layer's children, starting from the primary capsules."""
-    wired = []
-    skips: list[int] = []
-    for layer in layers:
-        children = types + (skips.pop() if layer.joins else 0)
-        wired.append(layer._replace(children=children, child_length=length))
-        types, length = layer.parents, layer.length
-        skips += [types] * layer.skip
+    """Fill in each layer's sources and children, starting from the primary capsules."""
+    wired, counts, skips = [], [types], list[int]()
+    for number, layer in enumerate(layers):
+        sources = (number, skips.pop()) if layer.joins else (number,)
+        children = sum(counts[source] for source in sources)
+        wired.append(layer._replace(sources=sources, children=children, child_length=length))
+        counts.append(layer.parents)
+        length = layer.length
+        skips += [number + 1] * layer.skip
     return wired
 
 

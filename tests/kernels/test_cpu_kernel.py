@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.kernels import reference
-from capsbench.kernels.cpu import buffers, layer, primary
+from capsbench.kernels.cpu import buffers, layer, passes, plan, primary
 from capsbench.kernels.cpu.winograd import Axis, winograd
 from capsbench.kernels.spec import LayerSpec, Weights
 
@@ -30,7 +30,7 @@ def poisoned_outputs(monkeypatch):
     def allocate(*shape, zeroed=False):
         return torch.full(shape, 0.0 if zeroed else np.nan)
 
-    for module in (layer, primary):
+    for module in (passes, primary):
         monkeypatch.setattr(module, "allocate", allocate)
     threads = torch.get_num_threads()
     yield
@@ -178,7 +178,7 @@ def in_new_process(code, **environment):
 
 def test_a_new_process_loads_kernels_from_disk():
     assert_matches_reference(LayerSpec(), *operands(LayerSpec()))
-    in_new_process("assert layer.compiled(layer.layer_kernel, LayerSpec(), True).cache_hits")
+    in_new_process("assert plan.compiled(plan.layer_kernel, LayerSpec(), True).cache_hits")
 
 
 def test_eight_lanes_match_the_reference():

@@ -1,13 +1,14 @@
 """Run a kernel over an image's rows of tiles, on as many threads as the kernels are given."""
 
 import ctypes
+import math
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numba
 import numpy as np
 import torch
-from torch import Tensor
 
 from capsbench.kernels.cpu.jit import Kernel, call_address, float_pointer
 from capsbench.kernels.cpu.tiles import Image, tile_rows
@@ -35,38 +36,51 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def describe(tensor: Tensor) -> Image:
-    (_, height, width, types, _), (batch, row, pixel, *_) = tensor.shape, tensor.stride()
-    return Image(tensor.data_ptr(), height, width, types, 4 * batch, 4 * row, 4 * pixel)
+def describe(address: int, shape: Sequence[int]) -> Image:
+    """Of a contiguous tensor."""
+    _, height, width, types, entries = shape
+    pixel = 4 * types * entries
+    return Image(address, height, width, types, height * width * pixel, width * pixel, pixel)
 
 
-def with_contiguous_pixels(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride()[3:] == (tensor.shape[4], 1) else tensor.contiguous()
+class Launch(NamedTuple):
+    kernel: int
+    totals: np.ndarray
+    """Their sizes, in floats."""
+    waves: int
+    bands: int
 
 
-def launch(
+def plan_launch(
     kernel: Kernel,
-    output: Tensor,
+    shape: Sequence[int],
+    totals: Sequence[tuple[int, Sequence[int]]],
     arguments: Sequence[int],
-    totals: Sequence[Tensor],
     overlap: int = 0,
-) -> None:
-    """Call `kernel` with scratch memory, a range of rows, zeroed `totals`, then `arguments`.
+) -> tuple[Launch, list[int]]:
+    """What `launch` needs to run `kernel` over an output of this `shape`.
+
+    The kernel gets scratch memory, a range of rows, the addresses of `totals`, then `arguments`.
+    It adds to the totals, each of which is given as an address and a shape.
 
     Rows of tiles up to `overlap` apart add to the same pixels, so bands of rows take turns in two
     waves. Each band has its own totals, summed in order. The bands follow from the image alone,
     so the result depends neither on the number of threads nor on which is faster.
     """
-    (batch, height, *_), threads = output.shape, kernel_threads()
-    rows = batch * tile_rows(height)
+    rows = shape[0] * tile_rows(shape[1])
     waves = 2 if 0 < 2 * overlap < rows else 1
-    most = rows // (2 * overlap) if overlap else rows
-    bands = max(1, min(most, MOST_BANDS)) if totals or threads > 1 else 1
-    values = np.array([0, 0, rows, *(total.data_ptr() for total in totals), *arguments])
-    sizes = np.array([total.numel() for total in totals], np.int64)
-    job = kernel.address, values, sizes, waves, bands
-    run = _run_in_turn if min(threads, bands) == 1 else _run_on_threads
-    while wanted := run(*job, _scratch.address, _scratch.size):
+    bands = max(1, min(rows // (2 * overlap) if overlap else rows, MOST_BANDS))
+    sizes = np.array([math.prod(own) for _, own in totals], np.int64)
+    values = [0, 0, rows, *(address for address, _ in totals), *arguments]
+    return Launch(kernel.address, sizes, waves, bands), values
+
+
+def launch(work: Launch, values: np.ndarray) -> None:
+    kernel, sizes, waves, bands = work
+    run = _run_on_threads
+    if min(kernel_threads(), bands) == 1:
+        run, bands = _run_in_turn, bands if len(sizes) else 1
+    while wanted := run(kernel, values, sizes, waves, bands, _scratch.address, _scratch.size):
         _scratch.grow(wanted)
 
 

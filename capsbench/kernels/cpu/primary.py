@@ -1,5 +1,6 @@
 """The fused primary layer: convolution, ReLU, matrix and squash in one pass."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from capsbench.kernels.cpu.launch import (
     CPU,
     describe,
     launch,
-    with_contiguous_pixels,
+    plan_launch,
 )
 from capsbench.kernels.cpu.lookahead import Lookahead
 from capsbench.kernels.cpu.memory import Buffer
@@ -44,6 +45,13 @@ def primary_layer(
     """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
     if images.requires_grad:
         return reference.primary_layer(images, filters, biases, matrices, spec)
+    return reference.with_full_pose(scalar_posed(images, filters, biases, matrices, spec), spec)
+
+
+def scalar_posed(
+    images: Tensor, filters: Tensor, biases: Tensor, matrices: Tensor, spec: LayerSpec
+) -> Tensor:
+    """The primary capsules with the one entry 1 for a pose, for images that need no gradient."""
     features, square = len(matrices) * spec.appearance_size**2, spec.pair_shapes.appearance
     channels = filters.shape[1]
     filter_shape = (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW)
@@ -68,7 +76,7 @@ class _FusedPrimary(torch.autograd.Function):
     ) -> Tensor:
         ctx.spec = spec
         ctx.save_for_backward(padded, *weights)
-        output = allocate(len(padded), *shape, len(weights[-1]), spec.entries)
+        output = allocate(len(padded), *shape, len(weights[-1]), _entries(spec))
         _launch(spec, output, [], padded, *weights)
         return output
 
@@ -77,7 +85,7 @@ class _FusedPrimary(torch.autograd.Function):
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         totals = [torch.zeros_like(weight) for weight in saved[1:]]
-        _launch(ctx.spec, with_contiguous_pixels(outer), totals, *saved)
+        _launch(ctx.spec, outer.contiguous(), totals, *saved)
         return None, None, None, *totals
 
 
@@ -86,11 +94,18 @@ def _launch(
 ) -> None:
     arguments = [
         *(w.data_ptr() for w in weights),
-        *describe(output),
+        *describe(output.data_ptr(), output.shape),
         padded.data_ptr(),
         *padded.shape[2:],
     ]
-    launch(compiled(primary_kernel, spec, bool(totals), padded.shape[1]), output, arguments, totals)
+    kernel = compiled(primary_kernel, spec, bool(totals), padded.shape[1])
+    spans = [(total.data_ptr(), total.shape) for total in totals]
+    work, values = plan_launch(kernel, output.shape, spans, arguments)
+    launch(work, np.array(values))
+
+
+def _entries(spec: LayerSpec) -> int:
+    return replace(spec, scalar_pose=True).input_entries
 
 
 def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int) -> Int:
@@ -99,17 +114,17 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int)
     totals = arguments.take(3 if backward else 0)
     weights, output, (pixels_at, *shape) = arguments.take(3), arguments.image(), arguments.take(3)
     images = Buffer.floats(pixels_at, -1, channels, *shape)
-    scratch = Scratch(scratch_address, output.types * spec.entries)
+    scratch = Scratch(scratch_address, output.types * _entries(spec))
     stage, ahead = (
         _Primary(spec, scratch, channels),
-        Lookahead(scratch, output.types * spec.entries),
+        Lookahead(scratch, output.types * _entries(spec)),
     )
     with scratch.opened():
         for tile in tiles(output, *rows):
             for channel in loop(channels):
                 stage.gather(tile, images[tile.sample, channel], channel)
             pixels = tile.pixels(
-                output, scratch.zeros if backward else scratch.discard, spec.entries
+                output, scratch.zeros if backward else scratch.discard, _entries(spec)
             )
             ahead.clear()
             ahead.add(output, tile.next_region())
@@ -130,11 +145,12 @@ class _Primary:
     """One capsule type over one tile."""
 
     def __init__(self, spec: LayerSpec, scratch: Scratch, channels: int) -> None:
-        self._spec, self._square = spec, spec.pair_shapes.appearance
+        self._square = spec.pair_shapes.appearance
         self._size = spec.appearance_size**2
         self._channels, self.patch = channels, scratch.vectors(channels, TAPS)
         self._features, self._product = scratch.vectors(self._size), scratch.vectors(self._size)
-        self._capsule = scratch.vectors(spec.entries)
+        self._capsule = scratch.vectors(_entries(spec))
+        self._appearance = slice(1, 1 + self._size)
 
     def of_type(self, addresses: list[Int], kind: Index) -> list[Buffer]:
         shapes = (self._size, self._channels, TAPS), (self._size,), self._square
@@ -157,8 +173,8 @@ class _Primary:
 
     def emit(self, capsules: list[Buffer]) -> None:
         product = self._product.load()
-        self._capsule[self._spec.appearance].store(product * Squash.factor(product)[0])
-        self._capsule[self._spec.pose].store(np.eye(self._spec.pose_size).ravel())
+        self._capsule[self._appearance].store(product * Squash.factor(product)[0])
+        self._capsule[0].store(1)
         store_across(capsules, self._capsule)
 
     def backpropagate(
@@ -169,8 +185,8 @@ class _Primary:
         bias_totals: Buffer,
         matrix_totals: Buffer,
     ) -> None:
-        outer = self._capsule[self._spec.appearance]
-        load_across([capsule[self._spec.appearance] for capsule in capsules], outer)
+        outer = self._capsule[self._appearance]
+        load_across([capsule[self._appearance] for capsule in capsules], outer)
         factors = Squash.factor(self._product.load())
         fence()
         gradient = Squash.gradient(outer.load(), self._product, *factors).reshape(self._square)

@@ -5,7 +5,7 @@ them, alone or under dynamic routing with all others, so that they stay in the f
 """
 
 import math
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 
 from capsbench.kernels.cpu.blocks import add_lane_sums, load_across, store_across
@@ -27,7 +27,7 @@ def layer_kernel(address: Int, spec: LayerSpec, backward: bool) -> Int:
 
 def window_stage(spec: LayerSpec) -> type[SlidingWindow | SingleTap]:
     single = (spec.window, spec.resample) in ((1, "same"), (2, "up"))
-    return SingleTap if single else SlidingWindow
+    return SingleTap if single and not spec.scalar_pose else SlidingWindow
 
 
 def _pair_shapes(spec: LayerSpec) -> Weights[tuple[int, ...]]:
@@ -35,6 +35,7 @@ def _pair_shapes(spec: LayerSpec) -> Weights[tuple[int, ...]]:
     return spec.pair_shapes._replace(window=(len(window_stage(spec).tap_matrix(spec)), spec.window))
 
 
+@cache
 def total_columns(spec: LayerSpec) -> Weights[slice]:
     """The places of a pair's weight gradients in their one row. The taps' come last."""
     taps, *sizes = map(math.prod, _pair_shapes(spec))

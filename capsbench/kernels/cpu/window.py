@@ -50,7 +50,7 @@ class SlidingWindow:
     ) -> None:
         self._spec, self._scratch, self._backward = spec, scratch, backward
         self._rows, self._columns = Axis(spec, TILE_ROWS), Axis(spec, TILE_COLUMNS)
-        self._winograd, self._runs = winograd(spec, TILE_ROWS), vector_count(spec.entries)
+        self._winograd, self._runs = winograd(spec, TILE_ROWS), vector_count(spec.input_entries)
         self.fetches = self._runs
         """How often `filter` lets the lookahead fetch, for each parent."""
         self._points, step = len(self._winograd.taps), self._columns.step
@@ -111,7 +111,7 @@ class SlidingWindow:
 
     def _pixels(self, tile: Tile, image: Image, x: Int, outside: Int) -> list[Buffer]:
         top = self._corner(tile, Int.of(0))[0]
-        rows, entries = range(self._rows.inputs), self._spec.entries
+        rows, entries = range(self._rows.inputs), self._spec.input_entries
         return [image.pixel(tile.sample, top + y, x, outside, entries) for y in rows]
 
     def gather(self, tile: Tile, source: Source) -> None:
@@ -162,8 +162,17 @@ class SlidingWindow:
                 ahead.fetch()
                 products = partial(self._products, patch, run, taps[parent])
                 sums = np.ravel(self._winograd.outputs.from_points(products))
-                entries = _run(self._filtered[parent, child], run)
-                entries.store(transpose(sums)[: entries.shape[0]])
+                entries = _run(self._windowed(parent, child), run)
+                entries.store(by_entry := transpose(sums)[: entries.shape[0]])
+                if self._spec.scalar_pose and not run:
+                    diagonal = np.eye(self._spec.pose_size).flat
+                    pose = [by_entry[0] if on else 0 for on in diagonal]
+                    self._filtered[parent, child, self._spec.pose].store(pose)
+
+    def _windowed(self, parent: Int, child: Int) -> Buffer:
+        """The filtered entries that the inputs have. A scalar pose is the diagonal's last."""
+        spec = self._spec
+        return self._filtered[parent, child, spec.entries - spec.input_entries : spec.entries]
 
     def filtered(self, child: Int, parent: Int, taps: Buffer) -> "_InMemory":
         return _InMemory(self._filtered[parent, child])
@@ -175,7 +184,11 @@ class SlidingWindow:
         inputs, gradients = (self._patch(p, child, tile) for p in (self._inputs, self._gradients))
         for parent in loop(parents):
             for run in range(self._runs):
-                by_pixel = transpose(_run(self._filtered[parent, child], run).load())
+                by_entry = _run(self._windowed(parent, child), run).load()
+                if self._spec.scalar_pose and not run:
+                    pose = self._filtered[parent, child].reshape(*self._spec.pair_shapes.pose)
+                    by_entry[0] = pose.load().trace()
+                by_pixel = transpose(by_entry)
                 rows = by_pixel.reshape(TILE_ROWS, TILE_COLUMNS)
                 for point, values in enumerate(self._winograd.outputs.to_points(rows)):
                     self._outer[point, run].store(values)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from capsbench.kernels.backends import REFERENCE, Backend, fused_backend
 from capsbench.kernels.reference import class_scores, unit_columns
-from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Weights
+from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
 from capsbench.models.layouts import lowest_layer
 from capsbench.models.matwo import Matwo
 from capsbench.models.networks.outputs import Outputs
@@ -35,11 +35,26 @@ class CapsuleLayer(nn.Module):
         self.appearance = nn.Parameter(torch.randn(shapes.appearance) * appearance_scale)
         self.bias = nn.Parameter(torch.randn(shapes.bias) * 0.01)
 
-    def forward(self, sources: list[Tensor], backend: Backend) -> Tensor:
+    def weights(self) -> Weights[Tensor]:
         original = self.spec.pose_treatment == "original"
         pose = unit_columns(self.pose) if original else self.pose
-        weights: Weights[Tensor] = Weights(self.window, pose, self.appearance, self.bias)
-        return backend.capsule_layer(sources, weights, self.spec)
+        return Weights(self.window, pose, self.appearance, self.bias)
+
+    def forward(self, sources: list[Tensor], backend: Backend) -> Tensor:
+        return backend.capsule_layer(sources, self.weights(), self.spec)
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    """Whether calling the layer would only run `CapsuleLayer.forward`, with no hook around it."""
+    hooks = (layer._forward_pre_hooks, layer._forward_hooks)
+    return (
+        getattr(layer.forward, "__func__", None) is _FORWARD
+        and not any((*hooks, layer._backward_pre_hooks, layer._backward_hooks))
+        and not nn.modules.module._has_any_global_hook()
+    )
+
+
+_FORWARD = CapsuleLayer.forward
 
 
 class MatwoCapsNet(nn.Module):
@@ -66,14 +81,16 @@ class MatwoCapsNet(nn.Module):
         weights = self.primary_matrices
         return fused_backend(self._specs, weights.device, weights.dtype)
 
-    def _capsules(self, images: Tensor) -> Iterator[Tensor]:
+    def _primary_operands(self, images: Tensor) -> tuple[Tensor, ...]:
         if images.ndim != 4 or images.shape[1] != self.settings.channels:
             wanted = f"(batch, {self.settings.channels}, height, width)"
             raise ValueError(f"expected images {wanted}, not {[*images.shape]}")
-        backend, matrices = self.backend, self.primary_matrices
-        primary = backend.primary_layer(
-            images.to(matrices), self.primary.weight, self.primary.bias, matrices, self.capsule
-        )
+        matrices = self.primary_matrices
+        return images.to(matrices), self.primary.weight, self.primary.bias, matrices
+
+    def _capsules(self, images: Tensor) -> Iterator[Tensor]:
+        backend = self.backend
+        primary = backend.primary_layer(*self._primary_operands(images), self.capsule)
         return run_layers(self.layout, (partial(m, backend=backend) for m in self.layers), primary)
 
     def _scores(self, last: Tensor) -> Tensor:
@@ -82,7 +99,15 @@ class MatwoCapsNet(nn.Module):
         return last.squeeze(-1).permute(0, 3, 1, 2).contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._scores(deque(self._capsules(images), maxlen=1).pop())
+        whole = self.backend.network
+        if whole is None or images.requires_grad or not all(map(_is_plain, self.layers)):
+            return self._scores(deque(self._capsules(images), maxlen=1).pop())
+        images, *primary = self._primary_operands(images)
+        links, weights = list[Link](), list[Tensor]()
+        for layer, module in zip(self.layout, self.layers, strict=True):
+            weights += (own := module.weights())
+            links.append(Link(module.spec, own.bias.shape[-1], layer.sources))
+        return self._scores(whole(images, primary, self.capsule, tuple(links), weights))
 
     def outputs(self, images: Tensor) -> Outputs:
         """The scores, and the weighted reconstruction error that training adds to its loss."""
