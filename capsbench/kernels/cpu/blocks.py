@@ -87,10 +87,13 @@ def load_across(pixels: Sequence[Buffer], entries: Buffer) -> None:
         entries[run].store(columns[: entries[run].shape[0]])
 
 
-def store_across(pixels: Sequence[Buffer], entries: Buffer) -> None:
-    """The inverse of `load_across`. A pixel that has several lanes gets their sum."""
+def store_across(pixels: Sequence[Buffer], entries: Callable[[slice], Block]) -> None:
+    """The inverse of `load_across`, of entries that are asked for a run at a time.
+
+    A pixel that has several lanes gets their sum.
+    """
     for start in range(0, pixels[0].shape[0], LANES):
         run = slice(start, start + LANES)
-        rows = transpose(entries[run].load())
+        rows = transpose(entries(run))
         for pixel in dict.fromkeys(pixels):
             pixel[run].store_lanes([rows[[each is pixel for each in pixels]].sum()])

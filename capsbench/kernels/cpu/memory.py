@@ -73,6 +73,9 @@ class Buffer:
         value = BUILDER.get().load(self._pointer, align=4)
         return Vector(value) if value.type == VECTOR else broadcast(value)
 
+    def read(self, items: slice) -> Block:
+        return self[items].load()
+
     def store(self, values: Block) -> None:
         for item, value in self._items(values):
             BUILDER.get().store(Vector.of(value).ir, item._pointer, align=4)

@@ -173,9 +173,8 @@ class _Primary:
 
     def emit(self, capsules: list[Buffer]) -> None:
         product = self._product.load()
-        self._capsule[self._appearance].store(product * Squash.factor(product)[0])
-        self._capsule[0].store(1)
-        store_across(capsules, self._capsule)
+        entries = [1, *product * Squash.factor(product)[0]]
+        store_across(capsules, entries.__getitem__)
 
     def backpropagate(
         self,

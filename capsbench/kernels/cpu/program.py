@@ -134,9 +134,7 @@ class _Layer:
     def _emit(self, tile: Tile, start: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.discard, self._spec.output_entries)
         for parent in loop(self._coupled):
-            capsule = self._router.output(parent)
-            fence()
-            store_across(of_type(pixels, start + parent), capsule)
+            store_across(of_type(pixels, start + parent), partial(self._router.output, parent))
 
     def _backpropagate(self, tile: Tile, first: Int, start: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.zeros, self._spec.output_entries)

@@ -13,8 +13,8 @@ from capsbench.kernels.cpu.simd import Block, Index, Int, Vector, fence, loop, m
 from capsbench.kernels.cpu.tiles import Scratch
 from capsbench.kernels.spec import LayerSpec
 
-# Each step of routing takes this many children in turn, whose votes fit the first-level cache.
-CHILDREN_AT_ONCE = 8
+# Each step of routing takes many children in blocks, whose votes fit the first-level cache.
+MOST_IN_ONE_BLOCK, CHILDREN_AT_ONCE = 14, 8
 
 Weight = Callable[[Int], Vector]
 
@@ -41,6 +41,7 @@ class Router:
 
     def __init__(self, spec: LayerSpec, children: Int, group: Int, scratch: Scratch) -> None:
         self._spec, self._children = spec, children
+        self._several_blocks = Int.of(MOST_IN_ONE_BLOCK).within(children)
         self._last = spec.iterations - 1
         pairs, parents = (group, children), (spec.iterations, group)
         self.votes = scratch.vectors(*pairs, spec.entries)
@@ -70,8 +71,9 @@ class Router:
         return self._couplings[iteration, parent, child].load()
 
     def _blocks(self) -> Iterator[Children]:
-        for first in loop(0, self._children, CHILDREN_AT_ONCE):
-            yield Children(first, (first + CHILDREN_AT_ONCE).at_most(self._children))
+        size = self._several_blocks.choose(CHILDREN_AT_ONCE, self._children)
+        for first in loop(0, self._children, size):
+            yield Children(first, (first + size).at_most(self._children))
 
     def _add_votes(
         self, sums: Buffer, block: Children, votes: Buffer, part: Part, weight: Weight
@@ -90,10 +92,14 @@ class Router:
         """Store the dot products of a block's votes with their parent's `sums`."""
         for part in parts:
             for parent in loop(parents):
-                total = sums[parent, part.entries].load()
-                for child in loop(*block):
-                    vote = self.votes[parent, child, part.entries].load()
-                    dots[parent, child, part.number].store(dot(vote, total))
+                self._store_dots(parent, block, part, sums[parent, part.entries].load(), dots)
+
+    def _store_dots(
+        self, parent: Int, block: Children, part: Part, total: Block, dots: Buffer
+    ) -> None:
+        for child in loop(*block):
+            vote = self.votes[parent, child, part.entries].load()
+            dots[parent, child, part.number].store(dot(vote, total))
 
     def route(self, parents: Int, cast: Callable[[Int, Int], None]) -> None:
         """`cast(parent, child)` stores a vote in `votes`."""
@@ -116,13 +122,18 @@ class Router:
         total = self._add_votes(sums[part.entries], block, self.votes[parent], part, weight)
         sums[part.entries].store(total)
         self._factors[iteration, parent, part.number].store(part.activation.factor(total))
+        if iteration < self._last:
+            # A single block's sum is complete, and still in registers.
+            with when(self._children.within(MOST_IN_ONE_BLOCK + 1)):
+                self._store_dots(parent, block, part, total, self._dots[iteration])
 
     def _factor(self, iteration: int, parent: Int, part: Part) -> Vector:
         return self._factors[iteration, parent, part.number, 0].load()
 
     def _update_couplings(self, iteration: int, parents: Int, block: Children) -> None:
         couplings, parts = self._couplings[iteration + 1], self._parts(iteration)
-        self._agreements(parents, block, parts, self._sums[iteration], self._dots[iteration])
+        with when(self._several_blocks):
+            self._agreements(parents, block, parts, self._sums[iteration], self._dots[iteration])
         for parent in loop(parents):
             factors = np.array([self._factor(iteration, parent, part) for part in parts])
             for child in loop(*block):
@@ -152,15 +163,12 @@ class Router:
         for parent in loop(parents):
             couplings[parent, child].store(couplings[parent, child].load() * inverse)
 
-    def output(self, parent: Int) -> Buffer:
-        """A routed parent's entries, or its class score. They replace its last sum."""
-        parts, capsule = self._parts(self._last), self._sums[self._last, parent]
+    def output(self, parent: Int, entries: slice) -> Block:
+        """Some of a routed parent's entries, or its class score."""
+        parts = self._parts(self._last)
         if self._spec.scores:
-            capsule[0].store(self._norm(parent, parts[0]) * self._norm(parent, parts[1]))
-        else:
-            for part in parts:
-                capsule[part.entries].store(self._activated(parent, part))
-        return capsule[0 : self._spec.output_entries]
+            return [self._norm(parent, parts[0]) * self._norm(parent, parts[1])]
+        return np.concatenate([self._activated(parent, part) for part in parts])[entries]
 
     def _activated(self, parent: Int, part: Part) -> Block:
         total = self._sums[self._last, parent, part.entries].load()

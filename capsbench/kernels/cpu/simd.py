@@ -112,9 +112,15 @@ class Vector:
     __add__ = __radd__ = _operator("fadd", flags=["contract", "nsz"])
     __sub__ = _operator("fsub", flags=["contract"])
     __rsub__ = _operator("fsub", swap=True, flags=["contract"])
-    __mul__ = __rmul__ = _operator("fmul", flags=["contract"])
     __truediv__ = _operator("fdiv")
     __rtruediv__ = _operator("fdiv", swap=True)
+    _times = _operator("fmul", flags=["contract"])
+
+    def __mul__(self, other: Block) -> Block:
+        """The compiler may not drop a product with 0, so that is done here."""
+        return 0 if isinstance(other, int) and not other else self._times(other)
+
+    __rmul__ = __mul__
 
     def __abs__(self) -> Vector:
         return self._call("fabs")

@@ -42,7 +42,7 @@ class SingleTap:
         pixels = tile.pixels(source.gradient, self._scratch.discard, spec.entries, spec.stride)
         for index in loop(source.image.types):
             gradients = self._gradients[source.first_child + index]
-            store_across(of_type(pixels, index), gradients)
+            store_across(of_type(pixels, index), gradients.read)
 
     def filter(self, *_: object) -> None:
         """All is done in `filtered`."""

@@ -32,7 +32,7 @@ def _weighted_sum(rows: Block, factors: Iterable[Vector]) -> Block:
 class Filtered(Protocol):
     """A pair's filtered entries."""
 
-    def load(self, entry: Index) -> Vector: ...
+    def load(self, entry: Index) -> Block: ...
 
     def take_gradient(self, entry: Index, gradient: Vector) -> None:
         """The entry is not loaded after this."""
@@ -77,8 +77,8 @@ class Votes:
         spec = self._spec
         if spec.scales_pose:
             # The roots take long, so the appearance is transformed meanwhile.
-            squares = (column @ column for column in self._load(self._pose).T)
-            self._column_scales.store([(COLUMN_EPSILON + each).inverse_sqrt() for each in squares])
+            squares: Block = sum((row * row for row in self._load(self._pose)), COLUMN_EPSILON)
+            self._column_scales.store([each.inverse_sqrt() for each in squares])
         fence()
         bias, product = self._weights.bias.load(), votes[spec.appearance]
         multiply(
@@ -109,7 +109,8 @@ class Votes:
         self._appearance_back(outer(spec.appearance).reshape(self._appearance.shape), sums)
 
     def _pose_back(self, outer: Block, sums: Buffer) -> None:
-        for index in rolled(len(outer)):
+        # A scalar pose's zeros drop out only where the index is a constant.
+        for index in (range if self._spec.scalar_pose else rolled)(len(outer)):
             column, treated = self._pose_column(index)
             sums.reshape(*outer.shape)[index].store(_weighted_sum(outer, treated))
             gradient = _weighted_sum(outer.T, self._pose_weights(index))

@@ -150,7 +150,7 @@ class SlidingWindow:
         fence()
         cells, weights = self._cells(patch, point, run), taps[point].load()
         sums = np.full(TILE_COLUMNS, Vector.of(0))
-        for x, output, tap in self._links():
+        for x, output, tap in sorted(self._links(), key=lambda link: link[2]):
             sums[output] += cells[x].load() * weights[tap]
         return sums
 
@@ -163,19 +163,15 @@ class SlidingWindow:
                 products = partial(self._products, patch, run, taps[parent])
                 sums = np.ravel(self._winograd.outputs.from_points(products))
                 entries = _run(self._windowed(parent, child), run)
-                entries.store(by_entry := transpose(sums)[: entries.shape[0]])
-                if self._spec.scalar_pose and not run:
-                    diagonal = np.eye(self._spec.pose_size).flat
-                    pose = [by_entry[0] if on else 0 for on in diagonal]
-                    self._filtered[parent, child, self._spec.pose].store(pose)
+                entries.store(transpose(sums)[: entries.shape[0]])
 
     def _windowed(self, parent: Int, child: Int) -> Buffer:
-        """The filtered entries that the inputs have. A scalar pose is the diagonal's last."""
+        """The filtered entries that the inputs have, which are the last ones."""
         spec = self._spec
         return self._filtered[parent, child, spec.entries - spec.input_entries : spec.entries]
 
     def filtered(self, child: Int, parent: Int, taps: Buffer) -> "_InMemory":
-        return _InMemory(self._filtered[parent, child])
+        return _InMemory(self._filtered[parent, child], self._spec)
 
     def backpropagate(
         self, tile: Tile, child: Int, parents: Int, taps: Buffer, totals: Buffer, place: slice
@@ -219,12 +215,20 @@ class _InMemory(NamedTuple):
     """Filtered entries, which their gradients replace."""
 
     entries: Buffer
+    spec: LayerSpec
 
-    def load(self, entry: Index) -> Vector:
-        return self.entries[entry].load()
+    def _place(self, entry: Index) -> Index | None:
+        """A scalar pose is stored as the diagonal's last entry, and is 0 off the diagonal."""
+        if not self.spec.scalar_pose or isinstance(entry, Int) or entry >= self.spec.pose.stop:
+            return entry
+        return None if entry % (self.spec.pose_size + 1) else self.spec.pose.stop - 1
+
+    def load(self, entry: Index) -> Block:
+        return 0 if (place := self._place(entry)) is None else self.entries[place].load()
 
     def take_gradient(self, entry: Index, gradient: Vector) -> None:
-        self.entries[entry].store(gradient)
+        if self._place(entry) is not None:
+            self.entries[entry].store(gradient)
 
     def tap_sums(self) -> list[Vector]:
         return []
