@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from capsbench.errors import first_line
 from capsbench.kernels import reference, residual
-from capsbench.kernels.selfcheck import TOLERANCE, layer_error, primary_error, unet_errors
+from capsbench.kernels.selfcheck import TOLERANCE, layer_error, network_error, primary_error, unet_errors
 from capsbench.kernels.spec import LayerSpec, Weights
 
 
@@ -51,8 +50,9 @@ def fused_backend(
 
     def tried() -> tuple[Backend, list[float]]:
         backend = load_backend(device)
-        first = [replace(specs[0], scalar_pose=True)] if backend.network else []
-        errors = [layer_error(backend.capsule_layer, spec, device) for spec in (*first, *specs)]
+        errors = [layer_error(backend.capsule_layer, spec, device) for spec in specs]
+        if backend.network:
+            errors.append(network_error(backend.network, specs[0], device))
         return backend, [*errors, primary_error(backend.primary_layer, specs[0], device)]
 
     return _proven(tried, REFERENCE, device.type)
@@ -91,6 +91,6 @@ def load_backend(device: torch.device) -> Backend:
         from capsbench.kernels.gpu.primary import primary_layer
 
         return Backend("fused-cuda", primary_layer, capsule_layer)
-    from capsbench.kernels.cpu import layer, primary
+    from capsbench.kernels.cpu import layer
 
-    return Backend("fused-cpu", primary.primary_layer, layer.capsule_layer, layer.network)
+    return Backend("fused-cpu", layer.primary_layer, layer.capsule_layer, layer.network)

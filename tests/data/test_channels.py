@@ -26,7 +26,7 @@ from capsbench.evaluation.prediction import check_neighbours, write_predictions
 from capsbench.evaluation.scoring import score_folder
 from capsbench.files import silently
 from capsbench.kernels import reference
-from capsbench.kernels.cpu import primary
+from capsbench.kernels.cpu import layer
 from capsbench.kernels.spec import LayerSpec
 from capsbench.models.registry import build_model, model_class
 from capsbench.models.unet_res import MatchedUNet
@@ -119,7 +119,7 @@ def test_the_fused_primary_layer_takes_channels():
     images, spec = torch.randn(2, 3, 7, 9), LayerSpec(appearance_size=2)
     weights = [(0.3 * torch.randn(s)).requires_grad_() for s in ((8, 3, 5, 5), (8,), (2, 2, 2))]
     outer, results = torch.randn(2, 7, 9, 2, spec.entries), []
-    for module in (primary, reference):
+    for module in (layer, reference):
         output = module.primary_layer(images, *weights, spec)
         results.append([output, *torch.autograd.grad(output, weights, outer)])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.kernels import reference
-from capsbench.kernels.cpu import buffers, layer, passes, plan, primary
+from capsbench.kernels.cpu import buffers, layer, passes
 from capsbench.kernels.cpu.winograd import Axis, winograd
 from capsbench.kernels.spec import LayerSpec, Weights
 
@@ -27,11 +27,7 @@ VARIANT_SPECS = [
 def poisoned_outputs(monkeypatch):
     """An entry that a kernel does not write stays NaN."""
 
-    def allocate(*shape, zeroed=False):
-        return torch.full(shape, 0.0 if zeroed else np.nan)
-
-    for module in (passes, primary):
-        monkeypatch.setattr(module, "allocate", allocate)
+    monkeypatch.setattr(passes, "allocate", lambda *shape: torch.full(shape, np.nan))
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
@@ -93,7 +89,7 @@ def test_winograds_matrices_filter_as_the_window_does(window, resample):
     patch, weights, wanted = random.random(axis.inputs), random.random(spec.window), np.zeros(4)
     for (output, tap), read in axis.reads.items():
         wanted[output] += patch[read] * weights[tap]
-    products = (taps @ weights) * list(inputs.to_points(patch))
+    products = np.array([*taps.to_points(weights)]) * list(inputs.to_points(patch))
     assert outputs.from_points(products.__getitem__) == pytest.approx(wanted, abs=1e-5)
 
 
@@ -149,7 +145,7 @@ def test_primary_layer_matches_the_reference(threads):
     images, outer = torch.randn(2, 1, 23, 7), torch.randn(2, 23, 7, 3, 41)
     weights = [(torch.randn(s) * 0.2).requires_grad_() for s in ((75, 1, 5, 5), (75,), (3, 5, 5))]
     outputs = [
-        module.primary_layer(images, *weights, LayerSpec()) for module in (primary, reference)
+        module.primary_layer(images, *weights, LayerSpec()) for module in (layer, reference)
     ]
     assert_close(*([out, *torch.autograd.grad(out, weights, outer)] for out in outputs))
 
@@ -158,11 +154,11 @@ def test_memory_is_recycled_only_once_nothing_shares_it():
     first = buffers.allocate(600, 1000).fill_(1)
     address, view = first.data_ptr(), first[5:].detach()
     del first
-    assert buffers.allocate(600, 1000, zeroed=True).data_ptr() != address
+    assert buffers.allocate(600, 1000).data_ptr() != address
     assert view.all()
     del view
-    again = buffers.allocate(1000, 600, zeroed=True)
-    assert again.data_ptr() == address and not again.any()
+    again = buffers.allocate(1000, 600)
+    assert again.data_ptr() == address
 
 
 def in_new_process(code, **environment):
@@ -178,7 +174,7 @@ def in_new_process(code, **environment):
 
 def test_a_new_process_loads_kernels_from_disk():
     assert_matches_reference(LayerSpec(), *operands(LayerSpec()))
-    in_new_process("assert plan.compiled(plan.layer_kernel, LayerSpec(), True).cache_hits")
+    in_new_process("assert layer.compiled(layer.layer_kernel, LayerSpec(), True).cache_hits")
 
 
 def test_eight_lanes_match_the_reference():

@@ -14,10 +14,10 @@ MOST_IDLE_BYTES = 2**30
 _idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)
 
 
-def allocate(*shape: int, zeroed: bool = False) -> Tensor:
+def allocate(*shape: int) -> Tensor:
     size = 4 * math.prod(shape)
     if size < SMALLEST_RECYCLED_BYTES:
-        return torch.from_numpy((np.zeros if zeroed else np.empty)(shape, np.float32))
+        return torch.from_numpy(np.empty(shape, np.float32))
     try:
         block = _idle[size].pop()
     except IndexError:
@@ -27,8 +27,7 @@ def allocate(*shape: int, zeroed: bool = False) -> Tensor:
     # The array lives for as long as any tensor shares its memory.
     array = np.ndarray(shape, np.float32, block)
     weakref.finalize(array, _idle[size].append, block).atexit = False
-    tensor = torch.from_numpy(array)
-    return tensor.zero_() if zeroed else tensor
+    return torch.from_numpy(array)
 
 
 def release_idle() -> None:

@@ -18,6 +18,10 @@ from capsbench.kernels.numerics import kernel_threads
 MOST_BANDS = 32
 HUGE_PAGE_BYTES = 2**21
 CPU = torch.device("cpu")
+# Larger than any argument but an address.
+ADDRESS_STEP = 2**48
+
+Shape = tuple[int, ...]
 
 _LIBC = ctypes.CDLL(None)
 _pool_lock = threading.Lock()
@@ -36,9 +40,20 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def describe(address: int, shape: Sequence[int]) -> Image:
-    """Of a contiguous tensor."""
-    _, height, width, types, entries = shape
+class Place(NamedTuple):
+    """A contiguous tensor, by its number among those of a `Pass`."""
+
+    number: int
+    shape: Shape
+
+    @property
+    def address(self) -> int:
+        """A stand-in among a kernel's arguments, which the pass replaces when it runs."""
+        return (self.number + 1) * ADDRESS_STEP
+
+
+def describe(place: Place) -> Image:
+    address, (_, height, width, types, entries) = place.address, place.shape
     pixel = 4 * types * entries
     return Image(address, height, width, types, height * width * pixel, width * pixel, pixel)
 
@@ -53,25 +68,25 @@ class Launch(NamedTuple):
 
 def plan_launch(
     kernel: Kernel,
-    shape: Sequence[int],
-    totals: Sequence[tuple[int, Sequence[int]]],
+    output: Place,
+    totals: Sequence[Place],
     arguments: Sequence[int],
     overlap: int = 0,
 ) -> tuple[Launch, list[int]]:
-    """What `launch` needs to run `kernel` over an output of this `shape`.
+    """What `launch` needs to run `kernel` over the rows of `output`.
 
     The kernel gets scratch memory, a range of rows, the addresses of `totals`, then `arguments`.
-    It adds to the totals, each of which is given as an address and a shape.
+    It adds to the totals, which start at zero.
 
     Rows of tiles up to `overlap` apart add to the same pixels, so bands of rows take turns in two
     waves. Each band has its own totals, summed in order. The bands follow from the image alone,
     so the result depends neither on the number of threads nor on which is faster.
     """
-    rows = shape[0] * tile_rows(shape[1])
+    rows = output.shape[0] * tile_rows(output.shape[1])
     waves = 2 if 0 < 2 * overlap < rows else 1
     bands = max(1, min(rows // (2 * overlap) if overlap else rows, MOST_BANDS))
-    sizes = np.array([math.prod(own) for _, own in totals], np.int64)
-    values = [0, 0, rows, *(address for address, _ in totals), *arguments]
+    sizes = np.array([math.prod(total.shape) for total in totals], np.int64)
+    values = [0, 0, rows, *(total.address for total in totals), *arguments]
     return Launch(kernel.address, sizes, waves, bands), values
 
 
@@ -107,7 +122,7 @@ def _calls(
 def _add_up(sums: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
     for index, size in enumerate(sizes):
         total = numba.carray(float_pointer(values[3 + index]), size)
-        start = sizes[:index].sum()
+        start, total[:] = sizes[:index].sum(), 0
         for band in range(len(sums)):
             own = sums[band, start:]
             for item in range(size):

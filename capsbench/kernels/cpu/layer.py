@@ -1,90 +1,127 @@
-"""Fused layers as differentiable torch functions: one layer, or a whole network's at once."""
+"""The fused layers as torch functions: one layer, or a whole network's at once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache, partial
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from capsbench.kernels.cpu.jit import native
-from capsbench.kernels.cpu.launch import CPU
-from capsbench.kernels.cpu.plan import Plan, plan_of
-from capsbench.kernels.cpu.primary import scalar_posed
-from capsbench.kernels.cpu.program import total_columns
-from capsbench.kernels.operands import require_shapes
-from capsbench.kernels.spec import LayerSpec, Link, Weights
+from capsbench.kernels import reference
+from capsbench.kernels.cpu.jit import compiled
+from capsbench.kernels.cpu.launch import Launch, Shape, describe, plan_launch
+from capsbench.kernels.cpu.plan import Operands, Plan, Step
+from capsbench.kernels.cpu.primary import primary_kernel
+from capsbench.kernels.cpu.program import layer_kernel, window_stage
+from capsbench.kernels.cpu.tiles import TILE_COLUMNS, TILE_ROWS
+from capsbench.kernels.cpu.winograd import Axis
+from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
+
+# The most parents that share a child's patch while it is in the first-level cache.
+GROUP = 6
+PLANS_KEPT = 128
 
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Equal to `reference.capsule_layer`, for float32 tensors on the CPU."""
-    link = Link(spec, weights.bias.shape[-1], tuple(range(len(sources))))
-    return _chain(sources, (link,), weights)
+    shapes = tuple((*sources[0].shape[:3], each.shape[3], spec.input_entries) for each in sources)
+    return _layer_plan(shapes, weights.bias.shape[-1], spec)(*sources, *weights)
+
+
+def primary_layer(
+    images: Tensor, filters: Tensor, biases: Tensor, matrices: Tensor, spec: LayerSpec
+) -> Tensor:
+    """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
+    if images.requires_grad:
+        return reference.primary_layer(images, filters, biases, matrices, spec)
+    return reference.with_full_pose(network(images, [filters, biases, matrices], spec, ()), spec)
 
 
 def network(
-    images: Tensor,
-    primary: Sequence[Tensor],
-    spec: LayerSpec,
-    links: tuple[Link, ...],
-    weights: Sequence[Tensor],
+    images: Tensor, weights: Sequence[Tensor], spec: LayerSpec, links: tuple[Link, ...]
 ) -> Tensor:
-    """The primary layer and a chain after it, for images that need no gradient.
+    """The primary layer and the layers after it, for images that need no gradient.
 
-    Primary capsules all have the identity as their pose, so the first layer filters it as one entry.
+    `weights` are the primary layer's three, then each layer's four.
     """
-    first = links[0]._replace(spec=replace(links[0].spec, scalar_pose=True))
-    return _chain([scalar_posed(images, *primary, spec)], (first, *links[1:]), weights)
+    plan = _network_plan(images.shape, len(weights[2]), spec, links, torch.is_grad_enabled())
+    return plan(F.pad(images, _padding(images.shape)), *weights)
 
 
-def _chain(inputs: Sequence[Tensor], links: tuple[Link, ...], weights: Sequence[Tensor]) -> Tensor:
-    """The last output of a chain of layers, given each layer's four weights in turn."""
-    plan = plan_of(links, tuple(tensor.shape for tensor in inputs), torch.is_grad_enabled())
-    require_shapes([*inputs, *weights], plan.shapes, CPU)
-    return _FusedLayers.apply(plan, *inputs, *weights)
+@lru_cache(PLANS_KEPT)
+def _layer_plan(sources: tuple[Shape, ...], parents: int, spec: LayerSpec) -> Plan:
+    step = _layer_step(Link(spec, parents, tuple(range(len(sources)))), sources)
+    return Plan(sources, [step], training=True)
 
 
-class _FusedLayers(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, plan: Plan, *operands: Tensor) -> Tensor:
-        given = [tensor.contiguous() for tensor in operands]
-        for index, matrix in enumerate(plan.tap_matrices, -len(plan.links)):
-            given[4 * index] = torch.from_numpy(_times(matrix, given[4 * index].numpy(force=True)))
-        *kept, output = plan.forward.run(given)
-        ctx.plan = plan
-        ctx.save_for_backward(*kept)
-        return output
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        plan, (backward, inputs, totals) = ctx.plan, ctx.plan.backward
-        tensors = backward.run([tensor.contiguous() for tensor in (*ctx.saved_tensors, outer)])
-        gradients = [place.find(tensors) for place in inputs]
-        for link, matrix, place in zip(plan.links, plan.tap_matrices, totals, strict=True):
-            rows, columns = tensors[place.number].numpy(), total_columns(link.spec)
-            shapes = link.spec.pair_shapes._replace(window=(len(matrix), -1))
-            taps, *rest = (
-                rows[..., own].copy().reshape(*rows.shape[:2], *shape)
-                for own, shape in zip(columns, shapes, strict=True)
-            )
-            gradients += map(torch.from_numpy, (_times(matrix.T, taps), *rest))
-        return None, *gradients
+@lru_cache(PLANS_KEPT)
+def _network_plan(
+    images: Shape, types: int, spec: LayerSpec, links: tuple[Link, ...], training: bool
+) -> Plan:
+    """All primary capsules have the identity as their pose, so it is filtered as one entry."""
+    steps = [_primary_step(images, types, replace(spec, scalar_pose=True))]
+    for link in links:
+        own = replace(link.spec, scalar_pose=link.sources == (0,))
+        steps.append(_layer_step(link._replace(spec=own), [step.output for step in steps]))
+    return Plan([], steps, training)
 
 
-@native
-def _times(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """`matrix @ blocks`, for which NumPy would call BLAS once for each pair."""
-    (rows, inner), (children, parents, _, columns) = matrix.shape, blocks.shape
-    products = np.empty((children, parents, rows, columns), np.float32)
-    for pair in range(children * parents):
-        block, product = blocks[divmod(pair, parents)], products[divmod(pair, parents)]
-        for row in range(rows):
-            for column in range(columns):
-                total = np.float32(0)
-                for index in range(inner):
-                    total += matrix[row, index] * block[index, column]
-                product[row, column] = total
-    return products
+def _padding(images: Shape) -> list[int]:
+    """To whole tiles, so that the primary kernel reads no border of its own."""
+    edge, (height, width) = PRIMARY_WINDOW // 2, images[2:]
+    return [edge, edge + -width % TILE_COLUMNS, edge, edge + -height % TILE_ROWS]
+
+
+def _primary_step(images: Shape, types: int, spec: LayerSpec) -> Step:
+    (batch, channels, height, width), (left, right, top, bottom) = images, _padding(images)
+    features = types * spec.appearance_size**2
+    filters = (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW)
+    return Step(
+        partial(_launch_primary, spec),
+        output=(batch, height, width, types, spec.input_entries),
+        weights=[filters, (features,), (types, *spec.pair_shapes.appearance)],
+        constants=[(batch, channels, top + height + bottom, left + width + right)],
+    )
+
+
+def _launch_primary(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
+    (padded,), totals = operands.constants, operands.weight_gradients
+    arguments = [weight.address for weight in operands.weights]
+    arguments += [*describe(operands.output), padded.address, *padded.shape[2:]]
+    kernel = compiled(primary_kernel, spec, bool(totals), padded.shape[1])
+    return plan_launch(kernel, operands.output, totals, arguments)
+
+
+def _layer_step(link: Link, capsules: Sequence[Shape]) -> Step:
+    spec, (batch, *size, _, _) = link.spec, capsules[link.sources[-1]]
+    children = sum(capsules[number][3] for number in link.sources)
+    uncut = [number for number in link.sources if [*capsules[number][1:3]] == size]
+    return Step(
+        partial(_launch_layer, spec),
+        output=(batch, *map(spec.output_size, size), link.parents, spec.output_entries),
+        weights=[(children, link.parents, *shape) for shape in spec.pair_shapes],
+        sources=link.sources,
+        overwrites=[] if window_stage(spec).adds_gradients else uncut,
+    )
+
+
+def _launch_layer(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
+    _, weights, sources, output, gradients, totals = operands
+    (children, parents), (height, width) = weights[0].shape[:2], sources[-1].shape[1:3]
+    # A softmax couples all parents. Otherwise the groups are as even as they can be.
+    groups = 1 if spec.routing == "dynamic" else math.ceil(parents / GROUP)
+    arguments = [weight.address for weight in weights]
+    arguments += [children, math.ceil(parents / groups), len(sources), *describe(output)]
+    first_child = 0
+    for source, gradient in zip(sources, gradients or sources, strict=True):
+        for place in (source, gradient):
+            arguments += describe(place)._replace(height=height, width=width)
+        arguments.append(first_child)
+        first_child += source.shape[3]
+    rows = Axis(spec, TILE_ROWS)
+    # How many further rows of tiles add to some input's gradient that one row adds to.
+    overlap = (rows.inputs - 1) // rows.step if totals else 0
+    kernel = compiled(layer_kernel, spec, bool(totals))
+    return plan_launch(kernel, output, totals, arguments, overlap)

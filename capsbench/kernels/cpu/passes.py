@@ -8,36 +8,12 @@ import ctypes
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from capsbench.kernels.cpu.buffers import allocate
-from capsbench.kernels.cpu.launch import Launch, launch
-
-# A recorded address is a multiple of this, which no other argument reaches.
-_STEP = 2**48
-
-
-class Place(NamedTuple):
-    """Where a pass will find a tensor."""
-
-    number: int
-    shape: tuple[int, ...]
-
-    @property
-    def address(self) -> int:
-        """A stand-in for the kernel's arguments, which `Pass.run` replaces."""
-        return (self.number + 1) * _STEP
-
-    @property
-    def span(self) -> tuple[int, tuple[int, ...]]:
-        return self.address, self.shape
-
-    def find(self, tensors: Sequence[Tensor]) -> Tensor:
-        """Among those that `Pass.run` returned."""
-        return tensors[self.number].view(-1)[: math.prod(self.shape)].view(self.shape)
+from capsbench.kernels.cpu.launch import ADDRESS_STEP, Launch, Place, Shape, launch
 
 
 class Pass:
@@ -45,16 +21,16 @@ class Pass:
 
     def __init__(self, given: int) -> None:
         self._given = given
-        self.buffers: list[Place] = []
+        self._buffers: list[Place] = []
         self._free: list[Place] = []
         self._arguments: list[int] = []
         self._launches: list[tuple[Launch, slice, Sequence[Place]]] = []
 
-    def new(self, shape: tuple[int, ...]) -> Place:
-        self.buffers.append(Place(self._given + len(self.buffers), shape))
-        return self.buffers[-1]
+    def new(self, shape: Shape) -> Place:
+        self._buffers.append(Place(self._given + len(self._buffers), shape))
+        return self._buffers[-1]
 
-    def reuse(self, shape: tuple[int, ...]) -> Place:
+    def reuse(self, shape: Shape) -> Place:
         """The smallest released buffer that fits, or else a new one."""
         for buffer in self._free:
             if math.prod(buffer.shape) >= math.prod(shape):
@@ -64,7 +40,7 @@ class Pass:
 
     def release(self, place: Place) -> None:
         if place.number >= self._given:
-            self._free.append(self.buffers[place.number - self._given])
+            self._free.append(self._buffers[place.number - self._given])
             self._free.sort(key=lambda buffer: math.prod(buffer.shape))
 
     def add(self, work: Launch, arguments: Sequence[int], zeroed: Sequence[Place] = ()) -> None:
@@ -75,11 +51,12 @@ class Pass:
 
     @cached_property
     def _split_arguments(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.divmod(self._arguments, _STEP)
+        return np.divmod(self._arguments, ADDRESS_STEP)
 
     def run(self, given: Sequence[Tensor]) -> list[Tensor]:
-        """Take contiguous tensors, and return them followed by the buffers."""
-        tensors = [*given, *(allocate(*buffer.shape) for buffer in self.buffers)]
+        """Return the given tensors, made contiguous, and then the buffers."""
+        tensors = [tensor.contiguous() for tensor in given]
+        tensors += [allocate(*buffer.shape) for buffer in self._buffers]
         addresses = [tensor.data_ptr() for tensor in tensors]
         numbers, offsets = self._split_arguments
         arguments = np.array([0, *addresses])[numbers] + offsets

@@ -1,111 +1,107 @@
-"""Plan a chain of capsule layers, once for each size: its buffers and its launches."""
+"""Plan a chain of layers for one size of input, and run it as a differentiable torch function."""
 
-import math
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from capsbench.kernels.cpu.jit import compiled
-from capsbench.kernels.cpu.launch import Launch, describe, plan_launch
-from capsbench.kernels.cpu.passes import Pass, Place
-from capsbench.kernels.cpu.program import layer_kernel, total_columns, window_stage
-from capsbench.kernels.cpu.tiles import TILE_ROWS
-from capsbench.kernels.cpu.winograd import Axis
-from capsbench.kernels.spec import Link
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-# The most parents that share a child's patch while it is in the first-level cache.
-GROUP = 6
+from capsbench.kernels.cpu.launch import CPU, Launch, Place, Shape
+from capsbench.kernels.cpu.passes import Pass
+from capsbench.kernels.operands import require_shapes
 
-Shape = tuple[int, ...]
+
+class Operands(NamedTuple):
+    """Of one launch. The last two are empty in the forward pass."""
+
+    constants: Sequence[Place]
+    weights: Sequence[Place]
+    sources: Sequence[Place]
+    output: Place
+    """In the backward pass, its gradient."""
+    source_gradients: Sequence[Place] = ()
+    weight_gradients: Sequence[Place] = ()
+
+
+class Step(NamedTuple):
+    """One layer of a plan."""
+
+    launch: Callable[[Operands], tuple[Launch, list[int]]]
+    output: Shape
+    weights: Sequence[Shape]
+    constants: Sequence[Shape] = ()
+    """Operands that get no gradient."""
+    sources: Sequence[int] = ()
+    """The capsules that it reads, numbered through the plan's inputs and then steps' outputs."""
+    overwrites: Sequence[int] = ()
+    """The sources whose whole gradient it sets. To the others' it adds, or sets only a part."""
 
 
 class Plan:
-    """The forward pass is given the inputs, then each layer's taps, pose, appearance and bias.
+    """Call it with the inputs, then each step's constants and weights, for the last output."""
 
-    The backward pass is given what the forward pass returned, with the output's gradient in place
-    of the output, which comes last.
-    """
-
-    def __init__(self, links: Sequence[Link], inputs: Sequence[Shape], training: bool) -> None:
-        self.links, self._inputs = links, len(inputs)
-        self.capsules = [Place(number, tuple(shape)) for number, shape in enumerate(inputs)]
-        """The inputs, then each layer's output."""
-        self.tap_matrices = [window_stage(link.spec).tap_matrix(link.spec) for link in links]
-        self.shapes = [
-            (*self._pixels(self.capsules), shape[3], links[0].spec.input_entries)
-            for shape in inputs
-        ]
-        """Of the inputs and weights that fit. Only the first layer reads the inputs."""
-        self.forward = Pass(len(inputs) + 4 * len(links))
-        for index, link in enumerate(links):
-            sources = [self.capsules[number] for number in link.sources]
-            batch, *size = self._pixels(sources)
-            shape = (
-                batch,
-                *map(link.spec.output_size, size),
-                link.parents,
-                link.spec.output_entries,
-            )
-            last = index == len(links) - 1
-            self.capsules.append((self.forward.new if last else self.forward.reuse)(shape))
-            self.shapes += [(*self._pairs(link), *each) for each in link.spec.pair_shapes]
-            self.forward.add(*self._launch(index, self.capsules[-1], sources, []))
-            for number in () if training else link.sources:
-                if all(number not in later.sources for later in links[index + 1 :]):
-                    self.forward.release(self.capsules[number])
+    def __init__(self, inputs: Sequence[Shape], steps: Sequence[Step], training: bool) -> None:
+        self._inputs, self._steps = len(inputs), steps
+        self._shapes = [*inputs, *(shape for s in steps for shape in (*s.constants, *s.weights))]
+        given = (Place(*each) for each in enumerate(self._shapes))
+        capsules = [next(given) for _ in inputs]
+        self.forward, self._operands = Pass(len(self._shapes)), list[Operands]()
+        for index, step in enumerate(steps):
+            later = {number for each in steps[index + 1 :] for number in each.sources}
+            # The last output gets the last buffer, and one of its own.
+            capsules.append((self.forward.reuse if later else self.forward.new)(step.output))
+            constants, weights = ([next(given) for _ in s] for s in (step.constants, step.weights))
+            sources = [capsules[number] for number in step.sources]
+            self._operands.append(Operands(constants, weights, sources, capsules[-1]))
+            self.forward.add(*step.launch(self._operands[-1]))
+            for number in () if training else set(step.sources) - later:
+                self.forward.release(capsules[number])
 
     @cached_property
-    def backward(self) -> tuple[Pass, list[Place], list[Place]]:
-        """The pass, where it leaves the inputs' gradients, and each layer's weight totals."""
-        given = len(self.shapes) + len(self.forward.buffers)
-        backward, totals = Pass(given), list[Place]()
-        gradients = {len(self.capsules) - 1: self.capsules[-1]}
-        for index, link in reversed([*enumerate(self.links)]):
-            totals.insert(
-                0, backward.new((*self._pairs(link), total_columns(link.spec).window.stop))
-            )
-            zeroed, adds = [totals[0]], window_stage(link.spec).adds_gradients
-            pixels = self._pixels([self.capsules[number] for number in link.sources])
-            for number in link.sources:
-                if number not in gradients:
-                    gradients[number] = backward.reuse(shape := self.capsules[number].shape)
-                    zeroed += [gradients[number]] * (adds or shape[:3] != pixels)
-                elif not adds:
-                    raise ValueError(
-                        "only a sliding window can read capsules that a later layer reads"
-                    )
-            outer, own = gradients.pop(self._inputs + index), [gradients[n] for n in link.sources]
-            backward.add(*self._launch(index, outer, own, totals[:1]), zeroed)
-            backward.release(outer)
-        return backward, [gradients[number] for number in range(self._inputs)], totals
+    def backward(self) -> tuple[Pass, list[Place | None]]:
+        """The pass, and where it leaves each operand's gradient.
 
-    def _pairs(self, link: Link) -> tuple[int, int]:
-        return sum(self.capsules[number].shape[3] for number in link.sources), link.parents
+        It is given the forward pass's tensors, with the output's gradient in place of the output.
+        """
+        last = self._operands[-1].output
+        backward, gradients = Pass(last.number + 1), {last: last}
+        for step, operands in zip(self._steps[::-1], self._operands[::-1], strict=True):
+            zeroed = []
+            for number, source in zip(step.sources, operands.sources, strict=True):
+                if source not in gradients:
+                    is_input = number < self._inputs
+                    gradients[source] = (backward.new if is_input else backward.reuse)(source.shape)
+                    zeroed += [] if number in step.overwrites else [gradients[source]]
+                elif number in step.overwrites:
+                    raise ValueError("a layer would overwrite the gradient from a later layer")
+            gradients |= {weight: backward.new(weight.shape) for weight in operands.weights}
+            operands = operands._replace(
+                output=gradients[operands.output],
+                source_gradients=[gradients[source] for source in operands.sources],
+                weight_gradients=[gradients[weight] for weight in operands.weights],
+            )
+            backward.add(*step.launch(operands), zeroed)
+            backward.release(operands.output)
+        return backward, [gradients.get(Place(*each)) for each in enumerate(self._shapes)]
+
+    def __call__(self, *operands: Tensor) -> Tensor:
+        require_shapes(operands, self._shapes, CPU)
+        return _Planned.apply(self, *operands)
+
+
+class _Planned(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, *operands: Tensor) -> Tensor:
+        *kept, output = plan.forward.run(operands)
+        ctx.plan = plan
+        ctx.save_for_backward(*kept)
+        return output
 
     @staticmethod
-    def _pixels(sources: Sequence[Place]) -> Shape:
-        """The batch, height and width that the sources are cut to."""
-        return sources[-1].shape[:3]
-
-    def _launch(
-        self, index: int, output: Place, gradients: Sequence[Place], totals: Sequence[Place]
-    ) -> tuple[Launch, list[int]]:
-        """With `totals`, of the backward pass, where `output` is the output's gradient."""
-        link, first = self.links[index], self._inputs + 4 * index
-        sources, (children, parents) = [self.capsules[n] for n in link.sources], self._pairs(link)
-        # A softmax couples all parents. Otherwise the groups are as even as they can be.
-        groups = 1 if link.spec.routing == "dynamic" else math.ceil(parents / GROUP)
-        arguments = [Place(number, ()).address for number in range(first, first + 4)]
-        arguments += [children, math.ceil(parents / groups), len(sources), *describe(*output.span)]
-        (_, height, width), first_child = self._pixels(sources), 0
-        for pair in zip(sources, gradients, strict=True):
-            for place in pair:
-                arguments += describe(*place.span)._replace(height=height, width=width)
-            arguments.append(first_child)
-            first_child += pair[0].shape[3]
-        rows = Axis(link.spec, TILE_ROWS)
-        overlap = (rows.inputs - 1) // rows.step if totals else 0
-        kernel = compiled(layer_kernel, link.spec, bool(totals))
-        return plan_launch(kernel, output.shape, [t.span for t in totals], arguments, overlap)
-
-
-plan_of = lru_cache(64)(Plan)
+    @once_differentiable
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        backward, places = ctx.plan.backward
+        tensors = backward.run([*ctx.saved_tensors, outer])
+        return None, *(place and tensors[place.number] for place in places)

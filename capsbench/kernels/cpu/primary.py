@@ -1,25 +1,12 @@
-"""The fused primary layer: convolution, ReLU, matrix and squash in one pass."""
+"""The fused primary layer's kernel: convolution, ReLU, matrix and squash in one pass.
 
-from dataclasses import replace
-from typing import Any
+Its capsules have a scalar pose, which is always 1.
+"""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from capsbench.kernels import reference
 from capsbench.kernels.cpu.activations import Squash
 from capsbench.kernels.cpu.blocks import add_lane_sums, dot, load_across, load_joined, store_across
-from capsbench.kernels.cpu.buffers import allocate
-from capsbench.kernels.cpu.jit import compiled
-from capsbench.kernels.cpu.launch import (
-    CPU,
-    describe,
-    launch,
-    plan_launch,
-)
 from capsbench.kernels.cpu.lookahead import Lookahead
 from capsbench.kernels.cpu.memory import Buffer
 from capsbench.kernels.cpu.simd import Index, Int, fence, loop, maximum, where
@@ -33,79 +20,9 @@ from capsbench.kernels.cpu.tiles import (
     tiles,
 )
 from capsbench.kernels.cpu.votes import multiply
-from capsbench.kernels.operands import require_shapes
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec
 
 TAPS = PRIMARY_WINDOW**2
-
-
-def primary_layer(
-    images: Tensor, filters: Tensor, biases: Tensor, matrices: Tensor, spec: LayerSpec
-) -> Tensor:
-    """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
-    if images.requires_grad:
-        return reference.primary_layer(images, filters, biases, matrices, spec)
-    return reference.with_full_pose(scalar_posed(images, filters, biases, matrices, spec), spec)
-
-
-def scalar_posed(
-    images: Tensor, filters: Tensor, biases: Tensor, matrices: Tensor, spec: LayerSpec
-) -> Tensor:
-    """The primary capsules with the one entry 1 for a pose, for images that need no gradient."""
-    features, square = len(matrices) * spec.appearance_size**2, spec.pair_shapes.appearance
-    channels = filters.shape[1]
-    filter_shape = (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW)
-    wanted = [
-        (len(images), channels, *images.shape[-2:]),
-        filter_shape,
-        (features,),
-        (len(matrices), *square),
-    ]
-    require_shapes([images, filters, biases, matrices], wanted, CPU)
-    # Padded to whole tiles, so that the kernel reads no border of its own.
-    edge, (height, width) = PRIMARY_WINDOW // 2, images.shape[2:]
-    padded = F.pad(images, [edge, edge + -width % TILE_COLUMNS, edge, edge + -height % TILE_ROWS])
-    weights = (tensor.contiguous() for tensor in (filters, biases, matrices))
-    return _FusedPrimary.apply(spec, (height, width), padded.contiguous(), *weights)
-
-
-class _FusedPrimary(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, spec: LayerSpec, shape: tuple[int, int], padded: Tensor, *weights: Tensor
-    ) -> Tensor:
-        ctx.spec = spec
-        ctx.save_for_backward(padded, *weights)
-        output = allocate(len(padded), *shape, len(weights[-1]), _entries(spec))
-        _launch(spec, output, [], padded, *weights)
-        return output
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        totals = [torch.zeros_like(weight) for weight in saved[1:]]
-        _launch(ctx.spec, outer.contiguous(), totals, *saved)
-        return None, None, None, *totals
-
-
-def _launch(
-    spec: LayerSpec, output: Tensor, totals: list[Tensor], padded: Tensor, *weights: Tensor
-) -> None:
-    arguments = [
-        *(w.data_ptr() for w in weights),
-        *describe(output.data_ptr(), output.shape),
-        padded.data_ptr(),
-        *padded.shape[2:],
-    ]
-    kernel = compiled(primary_kernel, spec, bool(totals), padded.shape[1])
-    spans = [(total.data_ptr(), total.shape) for total in totals]
-    work, values = plan_launch(kernel, output.shape, spans, arguments)
-    launch(work, np.array(values))
-
-
-def _entries(spec: LayerSpec) -> int:
-    return replace(spec, scalar_pose=True).input_entries
 
 
 def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int) -> Int:
@@ -114,17 +31,17 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int)
     totals = arguments.take(3 if backward else 0)
     weights, output, (pixels_at, *shape) = arguments.take(3), arguments.image(), arguments.take(3)
     images = Buffer.floats(pixels_at, -1, channels, *shape)
-    scratch = Scratch(scratch_address, output.types * _entries(spec))
+    scratch = Scratch(scratch_address, output.types * spec.input_entries)
     stage, ahead = (
         _Primary(spec, scratch, channels),
-        Lookahead(scratch, output.types * _entries(spec)),
+        Lookahead(scratch, output.types * spec.input_entries),
     )
     with scratch.opened():
         for tile in tiles(output, *rows):
             for channel in loop(channels):
                 stage.gather(tile, images[tile.sample, channel], channel)
             pixels = tile.pixels(
-                output, scratch.zeros if backward else scratch.discard, _entries(spec)
+                output, scratch.zeros if backward else scratch.discard, spec.input_entries
             )
             ahead.clear()
             ahead.add(output, tile.next_region())
@@ -149,7 +66,7 @@ class _Primary:
         self._size = spec.appearance_size**2
         self._channels, self.patch = channels, scratch.vectors(channels, TAPS)
         self._features, self._product = scratch.vectors(self._size), scratch.vectors(self._size)
-        self._capsule = scratch.vectors(_entries(spec))
+        self._capsule = scratch.vectors(spec.input_entries)
         self._appearance = slice(1, 1 + self._size)
 
     def of_type(self, addresses: list[Int], kind: Index) -> list[Buffer]:

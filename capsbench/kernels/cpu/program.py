@@ -4,18 +4,16 @@ A tile's children are filtered for a group of parents. Then each parent takes it
 them, alone or under dynamic routing with all others, so that they stay in the first-level cache.
 """
 
-import math
-from functools import cache, partial
-from itertools import accumulate
+from functools import partial
 
 from capsbench.kernels.cpu.blocks import add_lane_sums, load_across, store_across
 from capsbench.kernels.cpu.lookahead import Lookahead
-from capsbench.kernels.cpu.memory import Buffer
 from capsbench.kernels.cpu.routing import Router
 from capsbench.kernels.cpu.simd import Int, fence, loop, when
 from capsbench.kernels.cpu.single_tap import SingleTap
 from capsbench.kernels.cpu.tiles import TILE_COLUMNS, Arguments, Scratch, Tile, of_type, tiles
 from capsbench.kernels.cpu.votes import Votes
+from capsbench.kernels.cpu.weights import PairWeights
 from capsbench.kernels.cpu.window import SlidingWindow
 from capsbench.kernels.spec import LayerSpec, Weights
 
@@ -30,49 +28,34 @@ def window_stage(spec: LayerSpec) -> type[SlidingWindow | SingleTap]:
     return SingleTap if single and not spec.scalar_pose else SlidingWindow
 
 
-def _pair_shapes(spec: LayerSpec) -> Weights[tuple[int, ...]]:
-    """With the window stage's taps in place of the window."""
-    return spec.pair_shapes._replace(window=(len(window_stage(spec).tap_matrix(spec)), spec.window))
-
-
-@cache
-def total_columns(spec: LayerSpec) -> Weights[slice]:
-    """The places of a pair's weight gradients in their one row. The taps' come last."""
-    taps, *sizes = map(math.prod, _pair_shapes(spec))
-    stops = list(accumulate([*sizes, taps]))
-    *rest, last = map(slice, [0, *stops], stops)
-    return Weights(last, *rest)
-
-
 class _Layer:
     def __init__(self, arguments: Arguments, spec: LayerSpec, backward: bool) -> None:
         self._arguments, self._spec, self._backward = arguments, spec, backward
         scratch_address, *self._rows = arguments.take(3)
-        totals = arguments.take(1)[0] if backward else 0
-        weights = arguments.take(4)
+        gradients, weights = arguments.take(4 if backward else 0), arguments.take(4)
         self._children, self._group, self._source_count = arguments.take(3)
         # The layer's output, or in the backward pass its gradient.
         self._output = arguments.image()
         pairs = (self._children, self._output.types)
-        shapes = zip(weights, _pair_shapes(spec), strict=True)
-        self._weights = Weights(*(Buffer.floats(at, *pairs, *shape) for at, shape in shapes))
-        self._columns = total_columns(spec)
-        self._totals = Buffer.floats(totals, *pairs, self._columns.window.stop)
-
         self._scratch = scratch = Scratch(scratch_address, sum(pairs) * spec.entries)
         self._window = window_stage(spec)(spec, self._children, self._group, scratch, backward)
         self._coupled = self._group if spec.routing == "dynamic" else Int.of(1)
         self._router = Router(spec, self._children, self._coupled, scratch)
         self._column_scales = scratch.vectors(self._coupled, self._children, spec.pose_size)
-        self._lane_sums = scratch.vectors(self._columns.bias.stop)
         self._coordinates = scratch.vectors(spec.pose_size, 2)
         self._lookahead = Lookahead(scratch, 4 * sum(pairs) * spec.entries)
+        self._pairs = own = PairWeights(
+            spec, self._window.taps(spec), pairs, weights, gradients, scratch
+        )
+        self._weights, self._totals, self._columns = own.weights, own.totals, own.columns
+        self._lane_sums = scratch.vectors(self._columns.bias.stop)
 
     def run(self) -> Int:
         margin, width = self._window.margin, self._output.width
         beyond, after = margin * TILE_COLUMNS, margin * self._backward
         with self._scratch.opened():
             self._window.start()
+            self._pairs.start()
             # A pair for each of the pose's columns, of which only the last takes the coordinates.
             last = self._spec.pose_size - 1
             self._coordinates.store(0)
@@ -89,6 +72,8 @@ class _Layer:
                     with when(tile.left.within(width + beyond)):
                         for source in self._arguments.sources(self._source_count):
                             self._window.scatter(tile, source)
+            if self._backward:
+                self._pairs.finish()
         return self._scratch.size
 
     def _look_ahead(self, tile: Tile) -> None:

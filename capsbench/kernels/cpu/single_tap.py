@@ -6,6 +6,7 @@ from capsbench.kernels.cpu.blocks import load_across, store_across
 from capsbench.kernels.cpu.memory import Buffer
 from capsbench.kernels.cpu.simd import Index, Int, Vector, loop
 from capsbench.kernels.cpu.tiles import TILE_PIXELS, Region, Scratch, Source, Tile, of_type
+from capsbench.kernels.cpu.winograd import Transform
 from capsbench.kernels.spec import LayerSpec
 
 
@@ -22,8 +23,8 @@ class SingleTap:
         self._gradients = scratch.vectors(children, spec.entries) if backward else self._inputs
 
     @staticmethod
-    def tap_matrix(spec: LayerSpec) -> np.ndarray:
-        return np.eye(spec.window, dtype=np.float32)
+    def taps(spec: LayerSpec) -> Transform:
+        return Transform(np.eye(spec.window))
 
     def next_regions(self, tile: Tile) -> tuple[Region, Region]:
         return (region := tile.next_region(self._spec.stride)), region

@@ -96,6 +96,10 @@ class Scratch:
     def vectors(self, *shape: Any) -> Buffer:
         return Buffer.vectors(self.reserve(math.prod(shape)), *shape)
 
+    def floats(self, *shape: Any) -> Buffer:
+        """With room after them, for a vector that starts at the last."""
+        return Buffer.floats(self.reserve(math.prod(shape) // LANES + 2), *shape)
+
     @contextmanager
     def opened(self) -> Iterator[None]:
         """The block that uses the buffers. It is skipped at address 0, which asks for `size`."""

@@ -28,7 +28,7 @@ from capsbench.kernels.cpu.tiles import (
     Tile,
     of_type,
 )
-from capsbench.kernels.cpu.winograd import Axis, winograd
+from capsbench.kernels.cpu.winograd import Axis, Transform, winograd
 from capsbench.kernels.spec import LayerSpec
 
 
@@ -53,7 +53,7 @@ class SlidingWindow:
         self._winograd, self._runs = winograd(spec, TILE_ROWS), vector_count(spec.input_entries)
         self.fetches = self._runs
         """How often `filter` lets the lookahead fetch, for each parent."""
-        self._points, step = len(self._winograd.taps), self._columns.step
+        self._points, step = len(self._winograd.taps.matrix), self._columns.step
         self.margin = (self._columns.inputs - 1) // step
         """The tiles before a row's first that fill the ring, and after its last that empty it."""
         self._unused = (self.margin + 1) * step - self._columns.inputs
@@ -67,7 +67,7 @@ class SlidingWindow:
         self._tap_sums = scratch.vectors(self._points, spec.window)
 
     @staticmethod
-    def tap_matrix(spec: LayerSpec) -> np.ndarray:
+    def taps(spec: LayerSpec) -> Transform:
         """What turns a window into the taps that the stage reads."""
         return winograd(spec, TILE_ROWS).taps
 

@@ -89,7 +89,7 @@ class Winograd(NamedTuple):
     """outputs.T @ ((taps @ window) * (inputs @ patch)) filters a patch."""
 
     inputs: Transform
-    taps: np.ndarray
+    taps: Transform
     outputs: Transform
 
 
@@ -102,8 +102,7 @@ def winograd(spec: LayerSpec, size: int) -> Winograd:
         places = np.eye(axis.inputs)[inputs], np.eye(spec.window)[taps], np.eye(size)[outputs]
         matrices = _toom_cook(len(outputs), len(taps))
         parts.append([matrix @ place for matrix, place in zip(matrices, places, strict=True)])
-    first, second, third = map(np.vstack, zip(*parts, strict=True))
-    return Winograd(Transform(first), second.astype(np.float32), Transform(third))
+    return Winograd(*(Transform(np.vstack(each)) for each in zip(*parts, strict=True)))
 
 
 def _plain_filters(spec: LayerSpec, size: int) -> Iterator[tuple[list[int], list[int]]]:

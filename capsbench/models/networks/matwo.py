@@ -102,12 +102,11 @@ class MatwoCapsNet(nn.Module):
         whole = self.backend.network
         if whole is None or images.requires_grad or not all(map(_is_plain, self.layers)):
             return self._scores(deque(self._capsules(images), maxlen=1).pop())
-        images, *primary = self._primary_operands(images)
-        links, weights = list[Link](), list[Tensor]()
+        (images, *weights), links = self._primary_operands(images), list[Link]()
         for layer, module in zip(self.layout, self.layers, strict=True):
             weights += (own := module.weights())
             links.append(Link(module.spec, own.bias.shape[-1], layer.sources))
-        return self._scores(whole(images, primary, self.capsule, tuple(links), weights))
+        return self._scores(whole(images, weights, self.capsule, tuple(links)))
 
     def outputs(self, images: Tensor) -> Outputs:
         """The scores, and the weighted reconstruction error that training adds to its loss."""
