@@ -10,7 +10,13 @@ from torch import Tensor
 
 from capsbench.errors import first_line
 from capsbench.kernels import reference, residual
-from capsbench.kernels.selfcheck import TOLERANCE, layer_error, network_error, primary_error, unet_errors
+from capsbench.kernels.selfcheck import (
+    TOLERANCE,
+    layer_error,
+    network_error,
+    primary_error,
+    unet_errors,
+)
 from capsbench.kernels.spec import LayerSpec, Weights
 
 

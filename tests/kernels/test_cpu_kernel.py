@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +11,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsbench.kernels import reference
+from capsbench import build_model
+from capsbench.kernels import reference, selfcheck
 from capsbench.kernels.cpu import buffers, layer, passes
 from capsbench.kernels.cpu.winograd import Axis, winograd
 from capsbench.kernels.spec import LayerSpec, Weights
+from capsbench.models.networks.matwo import CapsuleLayer
 
 DEFAULT_SPECS = [LayerSpec(), LayerSpec(5, "down"), LayerSpec(2, "up"), LayerSpec(1, scores=True)]
 VARIANT_SPECS = [
@@ -144,10 +148,85 @@ def test_primary_layer_matches_the_reference(threads):
     torch.manual_seed(0)
     images, outer = torch.randn(2, 1, 23, 7), torch.randn(2, 23, 7, 3, 41)
     weights = [(torch.randn(s) * 0.2).requires_grad_() for s in ((75, 1, 5, 5), (75,), (3, 5, 5))]
-    outputs = [
-        module.primary_layer(images, *weights, LayerSpec()) for module in (layer, reference)
-    ]
+    outputs = [module.primary_layer(images, *weights, LayerSpec()) for module in (layer, reference)]
     assert_close(*([out, *torch.autograd.grad(out, weights, outer)] for out in outputs))
+
+
+def network_results(network, images):
+    scores = network(images)
+    outer = torch.randn(scores.shape, generator=torch.Generator().manual_seed(1)).to(scores)
+    return [scores, *torch.autograd.grad(scores, [*network.parameters()], outer)]
+
+
+def capsule_network(**settings):
+    """Positive first windows keep the filtered identity from 0, where rounding would matter."""
+    torch.manual_seed(0)
+    network = build_model({"model": "matwo"} | settings, 3)
+    network.layers[0].window.data.abs_()
+    return network
+
+
+@given(
+    shape=st.lists(st.integers(1, 7), min_size=2, max_size=4),
+    pixels=st.tuples(st.integers(1, 2), st.just(1), st.integers(1, 21), st.integers(1, 21)),
+    threads=st.integers(1, 3),
+)
+def test_a_network_in_one_call_equals_its_layers_one_by_one(shape, pixels, threads):
+    torch.set_num_threads(threads)
+    network = capsule_network(shape=shape)
+    images = torch.randn(pixels)
+    whole = network_results(network, images)
+    with torch.no_grad():
+        assert torch.equal(network(images), whole[0])
+    network.layers[0].register_forward_hook(lambda *_: None)
+    in_turn = network_results(network, images)
+    assert_close(
+        *([torch.cat([t.flatten() for t in each[1:]]), each[0]] for each in (whole, in_turn))
+    )
+
+
+@pytest.mark.parametrize("spec", VARIANT_SPECS[1:2] + DEFAULT_SPECS[3:], ids=str)
+def test_a_first_layer_of_other_settings_matches_the_reference(spec):
+    assert selfcheck.network_error(layer.network, spec, torch.device("cpu")) < 1e-5
+
+
+def test_a_networks_backward_pass_can_be_repeated_after_other_work():
+    network = capsule_network(shape=[2, 3])
+    total = network(torch.randn(1, 1, 9, 14)).sum()
+    first = torch.autograd.grad(total, [*network.parameters()], retain_graph=True)
+    network_results(network, torch.randn(1, 1, 9, 14))
+    assert all(map(torch.equal, first, torch.autograd.grad(total, [*network.parameters()])))
+
+
+def test_a_layer_that_cannot_read_the_one_before_it_is_refused():
+    network = capsule_network(shape=[2, 3])
+    network.layers[1].spec = replace(network.layers[1].spec, scores=True)
+    with pytest.raises(ValueError, match="do not fit"):
+        network(torch.randn(1, 1, 8, 8))
+
+
+class Doubled(CapsuleLayer):
+    def forward(self, sources, backend):
+        return 2 * super().forward(sources, backend)
+
+
+def doubled(module, inputs, output):
+    return 2 * output if isinstance(module, CapsuleLayer) and module.spec.scores else None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda last: last.register_forward_hook(doubled),
+        lambda last: torch.nn.modules.module.register_module_forward_hook(doubled),
+        lambda last: setattr(last, "__class__", Doubled),
+    ],
+)
+def test_a_users_change_to_a_layer_is_not_passed_over(change):
+    network, images = capsule_network(shape=[2, 3]), torch.randn(1, 1, 8, 8)
+    before = network(images)
+    with change(network.layers[-1]) or nullcontext():
+        assert_close([network(images)], [2 * before])
 
 
 def test_memory_is_recycled_only_once_nothing_shares_it():

@@ -1,11 +1,14 @@
+from itertools import count
+
 import pytest
 import torch
 from conftest import report_text, run_in_process
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from capsbench import build_model
-from capsbench.kernels import backends
+from capsbench.kernels import backends, reference, selfcheck
 from capsbench.kernels.cpu import layer
+from capsbench.kernels.spec import LayerSpec
 from capsbench.training.batches import draw_batches
 from capsbench.training.examples import Examples
 from capsbench.training.segmenter import Segmenter
@@ -36,6 +39,17 @@ def test_a_wrong_kernel_gives_way_to_the_reference_and_the_report_says_so(
         results = run_in_process(study())
     assert set(results.folds.filter(method="capsnet")["kernel"]) == {"reference"}
     assert "fused cpu kernel failed its check" in report_text(results)
+
+
+@pytest.mark.parametrize(("spoilt", "passes"), [({0}, True), ({0, 1}, False), ({0, 2}, False)])
+def test_one_unlucky_draw_of_operands_does_not_fail_a_kernel(spoilt, passes):
+    draws = count()
+
+    def kernel(*operands):
+        return reference.capsule_layer(*operands) * (1.01 if next(draws) in spoilt else 1)
+
+    error = selfcheck.layer_error(kernel, LayerSpec(), torch.device("cpu"))
+    assert (error <= selfcheck.TOLERANCE) == passes
 
 
 def test_the_check_works_during_inference_and_draws_no_random_numbers():

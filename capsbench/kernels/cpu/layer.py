@@ -46,7 +46,8 @@ def network(
 
     `weights` are the primary layer's three, then each layer's four.
     """
-    plan = _network_plan(images.shape, len(weights[2]), spec, links, torch.is_grad_enabled())
+    training = torch.is_grad_enabled() and any(weight.requires_grad for weight in weights)
+    plan = _network_plan(images.shape, len(weights[2]), spec, links, training)
     return plan(F.pad(images, _padding(images.shape)), *weights)
 
 
@@ -97,6 +98,9 @@ def _launch_primary(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[i
 def _layer_step(link: Link, capsules: Sequence[Shape]) -> Step:
     spec, (batch, *size, _, _) = link.spec, capsules[link.sources[-1]]
     children = sum(capsules[number][3] for number in link.sources)
+    for _, height, width, _, entries in (capsules[number] for number in link.sources):
+        if entries != spec.input_entries or height < size[0] or width < size[1]:
+            raise ValueError(f"operands do not fit: a layer cannot read its sources under {spec}")
     uncut = [number for number in link.sources if [*capsules[number][1:3]] == size]
     return Step(
         partial(_launch_layer, spec),

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
+from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -44,17 +45,18 @@ class CapsuleLayer(nn.Module):
         return backend.capsule_layer(sources, self.weights(), self.spec)
 
 
-def _is_plain(layer: nn.Module) -> bool:
-    """Whether calling the layer would only run `CapsuleLayer.forward`, with no hook around it."""
-    hooks = (layer._forward_pre_hooks, layer._forward_hooks)
-    return (
-        getattr(layer.forward, "__func__", None) is _FORWARD
-        and not any((*hooks, layer._backward_pre_hooks, layer._backward_hooks))
-        and not nn.modules.module._has_any_global_hook()
-    )
-
-
 _FORWARD = CapsuleLayer.forward
+
+
+def _is_plain(layer: nn.Module) -> TypeGuard[CapsuleLayer]:
+    """Whether calling the layer would only run the `forward` above, with no hook around it."""
+    return getattr(layer.forward, "__func__", None) is _FORWARD and not (
+        layer._forward_pre_hooks
+        or layer._forward_hooks
+        or layer._backward_pre_hooks
+        or layer._backward_hooks
+        or nn.modules.module._has_any_global_hook()
+    )
 
 
 class MatwoCapsNet(nn.Module):
@@ -81,7 +83,7 @@ class MatwoCapsNet(nn.Module):
         weights = self.primary_matrices
         return fused_backend(self._specs, weights.device, weights.dtype)
 
-    def _primary_operands(self, images: Tensor) -> tuple[Tensor, ...]:
+    def _primary_operands(self, images: Tensor) -> tuple[Any, ...]:
         if images.ndim != 4 or images.shape[1] != self.settings.channels:
             wanted = f"(batch, {self.settings.channels}, height, width)"
             raise ValueError(f"expected images {wanted}, not {[*images.shape]}")
@@ -89,9 +91,21 @@ class MatwoCapsNet(nn.Module):
         return images.to(matrices), self.primary.weight, self.primary.bias, matrices
 
     def _capsules(self, images: Tensor) -> Iterator[Tensor]:
+        """Each layer's output, from calling its module."""
         backend = self.backend
         primary = backend.primary_layer(*self._primary_operands(images), self.capsule)
         return run_layers(self.layout, (partial(m, backend=backend) for m in self.layers), primary)
+
+    def _last_capsules(self, images: Tensor) -> Tensor:
+        """In one call of the backend, unless that would pass over a user's change to a layer."""
+        whole, modules = self.backend.network, list(filter(_is_plain, self.layers))
+        if whole is None or images.requires_grad or len(modules) < len(self.layers):
+            return deque(self._capsules(images), maxlen=1).pop()
+        (images, *weights), links = self._primary_operands(images), list[Link]()
+        for layer, module in zip(self.layout, modules, strict=True):
+            weights += (own := module.weights())
+            links.append(Link(module.spec, own.bias.shape[-1], layer.sources))
+        return whole(images, weights, self.capsule, tuple(links))
 
     def _scores(self, last: Tensor) -> Tensor:
         if not self.layout[-1].spec.scores:
@@ -99,28 +113,21 @@ class MatwoCapsNet(nn.Module):
         return last.squeeze(-1).permute(0, 3, 1, 2).contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
-        whole = self.backend.network
-        if whole is None or images.requires_grad or not all(map(_is_plain, self.layers)):
-            return self._scores(deque(self._capsules(images), maxlen=1).pop())
-        (images, *weights), links = self._primary_operands(images), list[Link]()
-        for layer, module in zip(self.layout, self.layers, strict=True):
-            weights += (own := module.weights())
-            links.append(Link(module.spec, own.bias.shape[-1], layer.sources))
-        return self._scores(whole(images, weights, self.capsule, tuple(links)))
+        return self._scores(self._last_capsules(images))
 
     def outputs(self, images: Tensor) -> Outputs:
         """The scores, and the weighted reconstruction error that training adds to its loss."""
         if self.decoder is None:
             return Outputs([self(images)], False, gain=LOGIT_GAIN)
-        outputs = list(self._capsules(images))
-        fed = {
-            "all_classes": outputs[-1],
-            "positive_classes": outputs[-1][..., 1:, :],
-            "lowest_level": outputs[lowest_layer(self.layout)],
-        }[self.settings.reconstruction]
+        if self.settings.reconstruction == "lowest_level":
+            outputs = list(self._capsules(images))
+            fed, last = outputs[lowest_layer(self.layout)], outputs[-1]
+        else:
+            last = self._last_capsules(images)
+            fed = last if self.settings.reconstruction == "all_classes" else last[..., 1:, :]
         error = F.mse_loss(self.decoder(fed, images.shape[2:]), images)
         penalty = self.settings.reconstruction_weight * error
-        return Outputs([self._scores(outputs[-1])], False, penalty, LOGIT_GAIN)
+        return Outputs([self._scores(last)], False, penalty, LOGIT_GAIN)
 
 
 class Decoder(nn.Module):
