@@ -61,14 +61,14 @@ class _Scaled:
         self._inputs, self._gradients, size = inputs, gradients, taps.shape[0]
         tap_of_lane = [y % size * size + x % size for y, x in TILE_PIXELS]
         self._lanes_of_tap = np.equal.outer(range(size**2), tap_of_lane)
-        self._taps, self._total = taps.load_lanes()[0].pick(tap_of_lane), Buffer.registers()
+        self.factor, self._total = taps.load_lanes()[0].pick(tap_of_lane), Buffer.registers()
 
     def load(self, entry: Index) -> Vector:
-        return self._inputs[entry].load() * self._taps
+        return self._inputs[entry].load()
 
     def take_gradient(self, entry: Index, gradient: Vector) -> None:
         self._total.add(gradient * self._inputs[entry].load())
-        self._gradients[entry].add(gradient * self._taps)
+        self._gradients[entry].add(gradient * self.factor)
 
     def tap_sums(self) -> list[Vector]:
         return [self._total.load() * lanes.tolist() for lanes in self._lanes_of_tap]

@@ -32,6 +32,10 @@ def _weighted_sum(rows: Block, factors: Iterable[Vector]) -> Block:
 class Filtered(Protocol):
     """A pair's filtered entries."""
 
+    @property
+    def factor(self) -> Block:
+        """What `load` leaves to be multiplied, since a pose's column is scaled anyway."""
+
     def load(self, entry: Index) -> Block: ...
 
     def take_gradient(self, entry: Index, gradient: Vector) -> None:
@@ -74,15 +78,16 @@ class Votes:
 
     def cast(self, votes: Buffer) -> None:
         """Store the votes, and the scales of the pose's columns."""
-        spec = self._spec
+        spec, factor = self._spec, self.filtered.factor
         if spec.scales_pose:
             # The roots take long, so the appearance is transformed meanwhile.
-            squares: Block = sum((row * row for row in self._load(self._pose)), COLUMN_EPSILON)
+            squares: Block = sum(row * row for row in self._load(self._pose))
+            squares = squares * (factor * factor) + COLUMN_EPSILON
             self._column_scales.store([each.inverse_sqrt() for each in squares])
         fence()
         bias, product = self._weights.bias.load(), votes[spec.appearance]
         multiply(
-            lambda row: self._load(self._appearance[row]) + bias,
+            lambda row: self._load(self._appearance[row]) * factor + bias,
             self._weights.appearance,
             product.reshape(*self._appearance.shape),
         )
@@ -96,9 +101,8 @@ class Votes:
 
     def _pose_column(self, index: Index) -> tuple[Block, Block]:
         """As scaled, and also with the coordinates."""
-        column = self._load(self._pose[:, 0] + index)
-        if self._spec.scales_pose:
-            column = column * self._column_scales[index].load()
+        scale = self._column_scales[index].load() if self._spec.scales_pose else 1
+        column = self._load(self._pose[:, 0] + index) * (scale * self.filtered.factor)
         return column, self._with_coordinates(column, index, "scale_coordinates")
 
     def backpropagate(self, outer: Callable[[slice], Block], sums: Weights[Buffer]) -> None:
@@ -122,8 +126,8 @@ class Votes:
     def _appearance_back(self, outer: Block, sums: Weights[Buffer]) -> None:
         weights, bias = self._weights.appearance, self._weights.bias
         for index in rolled(len(outer)):
-            entries = self._appearance[:, 0] + index
-            column = (self.filtered.load(entry) + bias.load() for entry in entries)
+            entries = map(self.filtered.load, self._appearance[:, 0] + index)
+            column = (entry * self.filtered.factor + bias.load() for entry in entries)
             sums.appearance.reshape(*outer.shape)[index].store(_weighted_sum(outer, column))
         sums.bias.store(0)
         for index in rolled(len(outer)):

@@ -216,6 +216,7 @@ class _InMemory(NamedTuple):
 
     entries: Buffer
     spec: LayerSpec
+    factor: int = 1
 
     def _place(self, entry: Index) -> Index | None:
         """A scalar pose is stored as the diagonal's last entry, and is 0 off the diagonal."""
