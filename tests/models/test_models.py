@@ -83,6 +83,12 @@ def test_a_new_model_is_one_file_and_one_entry(study, tmp_path, monkeypatch):
     assert dict(sizes.rows()) == {"capsnet": 78, "unet": 30}
 
 
+def test_a_network_that_upsamples_also_runs_in_float64():
+    network, images = build_model({"model": "unet_fast"}, 3).eval(), torch.rand(1, 1, 32, 32)
+    single = network(images)
+    assert torch.allclose(network.double()(images.double()).float(), single, atol=1e-5)
+
+
 def test_wrong_settings_are_named():
     with pytest.raises(ValueError, match="did you mean 'shape'"):
         build_model({"model": "matwo", "shap": [2, 3]}, 3)

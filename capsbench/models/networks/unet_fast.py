@@ -37,8 +37,9 @@ class Decoder(nn.Module):
 
 def upsampled(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bilinear, as two products: unlike `interpolate`'s, their gradients repeat on CUDA."""
+    kind = torch.promote_types(planes.dtype, torch.float32)
     down, along = (
-        F.interpolate(torch.eye(old, device=planes.device)[None], new, mode="linear")[0]
+        F.interpolate(torch.eye(old, device=planes.device, dtype=kind)[None], new, mode="linear")[0]
         for old, new in zip(planes.shape[2:], shape, strict=True)
     )
     return down.T @ (planes @ along)
