@@ -5,9 +5,8 @@ import hashlib
 import importlib.util
 import os
 import re
-import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -16,21 +15,24 @@ from pathlib import Path
 from typing import Any
 
 from capsbench.errors import SettingError, require
-from capsbench.hashing import stamp
+from capsbench.models.packages import (
+    EXEMPT,
+    installed_hash,
+    library_hash,
+    site_folder,
+    watched_packages,
+)
 from capsbench.models.plugin import Code, ModuleSource, Plugin
-from capsbench.models.variables import named_variables
+from capsbench.models.variables import Values, named_variables
 
 MOST_FILE_BYTES = 2 * 10**9
 WEIGHT_FILES = {"model.safetensors", "weights.safetensors"}
-# As for the built-in models, another release of these retrains nothing.
-EXEMPT = {"torch", "numpy", "capsbench", *sys.stdlib_module_names}
 _LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/lib/", "/usr/share/")
 
 
 def is_installed(path: Path) -> bool:
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_packages or any(map(path.is_relative_to, _LIBRARY_FOLDERS))
+    return bool(site_folder(path)) or any(map(path.is_relative_to, _LIBRARY_FOLDERS))
 
 
 def is_users(path: Path, folder: Path) -> bool:
@@ -67,7 +69,7 @@ class Finder:
             code = self.extended(key, Code(self.folders[0]), [module], known[1:])
             if not code.variables:
                 code = replace(code, text_hash=self._text_hash(module, code))
-            self._found[known] = code
+            self._found[known] = replace(code, packages=packages_of(target, args, code))
         return Plugin.of(target, args, self._found[known])
 
     def extended(
@@ -114,12 +116,20 @@ class Finder:
         files = {path: self._contents[path] for path in paths} | dict(code.files)
         # The hash of the text does not cover variables, or modules that were found later.
         text_hash = code.text_hash if modules == code.modules and not variables else ""
-        return Code(folder, modules, files, libraries, text_hash, variables=variables)
+        return Code(
+            folder,
+            modules,
+            files,
+            libraries,
+            text_hash,
+            variables=variables,
+            packages=code.packages,
+        )
 
     def _text_hash(self, module: str, code: Code) -> str:
         texts = [f"{name}\0{code.modules[name].text}".encode() for name in sorted(code.modules)]
         if not texts and module.partition(".")[0] != "torch":
-            return _installed_hash(self._spec(module))
+            return installed_hash(self._spec(module))
         return hashlib.sha256(b"\0".join(texts)).hexdigest()[:16]
 
     def _spec(self, module: str) -> ModuleSpec | None:
@@ -155,6 +165,14 @@ class Finder:
             self._gather(each, modules, libraries)
 
 
+def packages_of(target: str, args: Mapping[str, Any], code: Code) -> frozenset[str]:
+    """The installed packages to watch. Code may import any that a text names."""
+    literals = (text for source in code.modules.values() for text in literals_in(source))
+    named, *others = (re.split("[.:]", text)[0] for text in (target, *_texts(args), *literals))
+    imported = {*code.libraries, *filter(str.isidentifier, others)} - code.modules.keys()
+    return watched_packages(named, imported)
+
+
 def _is_folder(folder: Path, text: str) -> bool:
     with suppress(OSError, ValueError, RuntimeError):
         return bool(text.strip("./")) and (folder / Path(text).expanduser()).is_dir()
@@ -168,25 +186,6 @@ def named_file(folder: Path, text: str) -> Path | None:
     return None
 
 
-def library_hash(name: str) -> str:
-    """Hash an installed package's Python files."""
-    with suppress(ValueError):
-        return _installed_hash(importlib.util.find_spec(name))
-    return ""
-
-
-def _installed_hash(spec: ModuleSpec | None) -> str:
-    folders = map(Path, (spec and spec.submodule_search_locations) or [])
-    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
-    files = [file for file in files or [Path((spec and spec.origin) or "")] if file.is_file()]
-    return _files_hash(tuple((file, stamp(file)) for file in files))
-
-
-@cache
-def _files_hash(files: tuple[tuple[Path, object], ...]) -> str:
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file, _ in files)).hexdigest()[:16]
-
-
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
@@ -198,6 +197,16 @@ def _texts(value: Any) -> Iterator[str]:
 @cache
 def _nodes(source: ModuleSource) -> list[ast.AST]:
     return list(ast.walk(ast.parse(source.text, source.path)))
+
+
+def variables_named_by(file: str, definitions: Container[str]) -> Values:
+    """The variables that these classes and functions of a module read by a literal name."""
+    text = importlib.util.decode_source(Path(file).read_bytes())
+    nodes = _nodes(ModuleSource(text, False, file))
+    wanted = (
+        n for n in nodes if isinstance(n, ast.ClassDef | ast.FunctionDef) and n.name in definitions
+    )
+    return named_variables(node for each in wanted for node in ast.walk(each))
 
 
 def literals_in(source: ModuleSource) -> Iterator[str]:

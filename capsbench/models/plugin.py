@@ -43,6 +43,8 @@ class Code:
     """Whether it has been watched running, so that all that it uses is known."""
     variables: Values = field(default_factory=dict, repr=False)
     """The environment variables that it reads. They may be secret, so only `id` is ever stored."""
+    packages: frozenset[str] = frozenset()
+    """The user's installed packages, whose variables count as those of `modules` do."""
 
     @cached_property
     def id(self) -> str:

@@ -7,6 +7,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
+from types import FrameType
 
 Values = Mapping[str, str | None]
 """Variables by name. None stands for one that is not set."""
@@ -54,18 +56,22 @@ class Environment:
     def __init__(
         self,
         values: Values,
-        words: Iterable[str],
-        is_own: Callable[[str], bool],
+        words: Callable[[], Iterable[str]],
+        is_own: Callable[[FrameType], bool],
         on_new: Callable[[str, str | None], None],
     ) -> None:
-        """`on_new` is told when a file that `is_own` reads a variable that is not in `values`.
+        """`on_new` is told when code that `is_own` reads a variable that is not in `values`.
 
         Code that lists the whole environment counts as reading the names that start with one of
         `words`, the texts in its source.
         """
         self._values, self._is_own, self._on_new = dict(values), is_own, on_new
         self._outside: dict[str, str | None] = {}
-        self.prefixes = tuple(word for word in words if re.fullmatch(r"[A-Z][A-Z\d_]{2,}", word))
+        self._words = words
+
+    @cached_property
+    def prefixes(self) -> tuple[str, ...]:
+        return tuple(word for word in self._words() if re.fullmatch(r"[A-Z][A-Z\d_]{2,}", word))
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -83,7 +89,7 @@ class Environment:
         frame = sys._getframe()
         while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
             frame = frame.f_back
-        return self._is_own(frame.f_code.co_filename)
+        return self._is_own(frame)
 
     def note(self, name: str) -> None:
         if name not in self._outside and is_setting(name):

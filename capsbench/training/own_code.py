@@ -38,7 +38,9 @@ def tried_loss(
         shares_globals = own and own[0].code.modules.keys() & loss.plugin.code.modules.keys()
         users = UsersLoss(loss, classes)
         examined = examined_loss(users, forward if shares_globals else cache(forward))
-    return replace(examined, plugin=watch.completed(users.function))
+    if not (plugin := watch.completed(users.function)).code.is_tried:
+        return tried_loss(replace(loss, plugin=plugin), model, classes, shape, finder)
+    return replace(examined, plugin=plugin)
 
 
 @cache
@@ -49,4 +51,6 @@ def tried_augment(
     with watch.trying():
         labels = one_hot(torch.randint(classes, (BATCH, 1, *shape)), classes)
         custom_augment(plugin, classes)(torch.rand(BATCH, channels, *shape), labels, 0)
-    return watch.completed()
+    if not (plugin := watch.completed()).code.is_tried:
+        return tried_augment(plugin, classes, shape, finder, channels)
+    return plugin

@@ -11,7 +11,7 @@ import torch
 from capsbench.errors import SettingError, described
 from capsbench.models.base import Shape
 from capsbench.models.custom import Custom
-from capsbench.models.finder import Finder
+from capsbench.models.finder import Finder, packages_of
 from capsbench.models.networks.custom import CustomNet
 from capsbench.models.networks.workspace import Workspace, without_seeding
 from capsbench.models.plugin import Plugin
@@ -43,15 +43,22 @@ class Watch:
             raise SettingError(self._key, cause) from error
 
     def completed(self, made: object = None) -> Plugin:
+        """The plug-in with all that it uses. If it is still not `is_tried`, try that one again."""
         workspace, code = self._workspace, self._plugin.code
-        parts = made.modules() if isinstance(made, torch.nn.Module) else []
+        kinds = set(map(type, made.modules())) if isinstance(made, torch.nn.Module) else set()
         imported = workspace.modules.keys() - self._known_modules
         read = set(map(str, workspace.read)) - self._paths
-        names = [*code.modules, *imported, *{type(part).__module__ for part in parts}]
+        names = [*code.modules, *imported, *{kind.__module__ for kind in kinds}]
         added = [code.folder / entry for entry in workspace.path if entry not in self._usual_path]
-        variables = {k: v for k, v in workspace.variables.items() if k not in self._known_variables}
+        used = {**workspace.installed_variables(self._plugin, kinds), **workspace.variables}
+        variables = {k: v for k, v in used.items() if k not in self._known_variables}
         code = replace(code, variables={**code.variables, **variables})
         code = self._finder.extended(self._key, code, names, read, added)
+        packages = packages_of(self._plugin.target, self._plugin.args, code)
+        if packages - code.packages:
+            # Code that was found only now imports them, so they were not watched.
+            wider = replace(self._plugin.code, packages=packages | code.packages, is_tried=False)
+            return replace(self._plugin, code=wider)
         files = {path: data for path, data in code.files.items() if path not in workspace.written}
         shapes = (
             [tuple(t.shape) for t in made.parameters()] if isinstance(made, torch.nn.Module) else []
@@ -80,9 +87,11 @@ def tried_model(model: Custom, classes: int, shape: Shape) -> Custom:
             raise ValueError(
                 "it gives logits in only one of training and evaluation; do so in both"
             )
+    if not (plugin := watch.completed(network)).code.is_tried:
+        return tried_model(replace(model, plugin=plugin), classes, shape)
     return replace(
         model,
-        plugin=watch.completed(network),
+        plugin=plugin,
         keys=replace(model.keys, softmax=found.pop()),
         guessed_output=network.guess,
     )

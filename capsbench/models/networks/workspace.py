@@ -13,16 +13,23 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
 from capsbench.errors import InputError
-from capsbench.models.finder import is_installed, is_users, library_hash, literals_in, named_file
+from capsbench.models.finder import (
+    is_installed,
+    is_users,
+    literals_in,
+    named_file,
+    variables_named_by,
+)
+from capsbench.models.packages import PackageImport, library_hash
 from capsbench.models.plugin import Plugin
-from capsbench.models.variables import Environment
+from capsbench.models.variables import Environment, Values
 
 _shared: ContextVar["Workspace | None"] = ContextVar("workspace", default=None)
 _thread = threading.local()
@@ -46,13 +53,18 @@ class Workspace(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.written: set[Path] = set()
         self.variables: dict[str, str | None] = {}
         """Those that the code read, and that its plug-ins do not hold yet."""
+        self._packages = PackageImport(name for code in self._codes for name in code.packages)
+        self._watched = self._packages.names
+        self._resolved: dict[str, object] = {}
         values = {name: value for code in self._codes for name, value in code.variables.items()}
         self._environment = Environment(
             self._with_copies(values) if self._root else values,
-            (text for source in self._sources.values() for text in literals_in(source)),
+            self._words,
             self._is_own,
             self._note_variable,
         )
+        if values:
+            self._packages.stop_sharing()
         if self._root:
             self._lay_out()
 
@@ -104,19 +116,42 @@ class Workspace(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """Import the plug-in's class or function, and give its arguments. Needs `entered`."""
         module, _, name = plugin.target.partition(":")
         with without_seeding():
-            return getattr(importlib.import_module(module), name), self._with_copies(plugin.args)
+            self._resolved[plugin.target] = getattr(importlib.import_module(module), name)
+        return self._resolved[plugin.target], self._with_copies(plugin.args)
+
+    def installed_variables(self, plugin: Plugin, classes: Iterable[type]) -> Values:
+        """The variables that a plug-in and these classes name, where they are installed code.
+
+        The rest of a package is not searched, since it may have nothing to do with the plug-in.
+        """
+        named: dict[str, set[str]] = {}
+        for made in [self._resolved.get(plugin.target), *classes]:
+            for each in made.__mro__ if isinstance(made, type) else [made]:
+                module = self._packages.modules.get(getattr(each, "__module__", ""))
+                if (file := getattr(module, "__file__", None) or "").endswith(".py"):
+                    named.setdefault(file, set()).add(
+                        getattr(each, "__name__", type(each).__name__)
+                    )
+        return {k: v for pair in named.items() for k, v in variables_named_by(*pair).items()}
 
     @contextmanager
     def entered(self, plugin: Plugin) -> Iterator[None]:
         """Make the user's modules, folder and variables the current ones in this block."""
         _watch_files()
+        if self._root:
+            # A package may be one plug-in's own, and only a library to another.
+            self._watched = plugin.code.packages
         outside = {name: sys.modules.pop(name) for name in self._sources if name in sys.modules}
         known, usual_path = None if self._root else set(sys.modules), sys.path
         sys.modules.update(self.modules)
         sys.meta_path.insert(0, self)
         sys.path, _thread.workspace = self.path, self
         try:
-            with chdir(self._placed(plugin.code.folder)), self._environment.applied():
+            with (
+                chdir(self._placed(plugin.code.folder)),
+                self._packages.applied(),
+                self._environment.applied(),
+            ):
                 yield
         finally:
             self.path, sys.path, _thread.workspace = sys.path, usual_path, None
@@ -126,12 +161,20 @@ class Workspace(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             self.modules = {name: sys.modules.pop(name) for name in own}
             sys.modules.update(outside)
 
-    def _is_own(self, file: str) -> bool:
+    def _words(self) -> Iterator[str]:
+        yield from (text for source in self._sources.values() for text in literals_in(source))
+        yield from self._packages.words()
+
+    def _is_own(self, frame: FrameType) -> bool:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in self._watched:
+            return True
+        file = frame.f_code.co_filename
         if self._root:
             return any(file in code.paths for code in self._codes)
         return file.startswith("/") and is_users(Path(file), self._codes[0].folder)
 
     def _note_variable(self, name: str, value: str | None) -> None:
+        self._packages.stop_sharing()
         if self._root:
             raise InputError(
                 f"your code first reads the environment variable {name} late in training, so "

@@ -1,0 +1,140 @@
+"""Hash installed packages, and find and import those that are the user's own."""
+
+import hashlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.machinery import ModuleSpec
+from importlib.metadata import distributions
+from pathlib import Path
+from types import ModuleType
+
+from capsbench.hashing import stamp
+
+# As for the built-in models, another release of these retrains nothing.
+EXEMPT = {"torch", "numpy", "capsbench", *sys.stdlib_module_names}
+# Never the user's own, even if the study names one or it was built from source.
+_LIBRARIES = re.compile(
+    r"torch(vision|audio|metrics|io)|monai|timm|segmentation_models_pytorch|transformers|diffusers"
+    r"|huggingface_hub|kornia|albumentations|dynamic_network_architectures|(pytorch_)?lightning"
+    r"|einops|triton|numba|ray|scipy|skimage|sklearn|cv2|PIL|matplotlib|pandas|tqdm|wandb|mlflow"
+)
+_IMPORTS = re.compile(r"(?:^\s*(?:from|import)\s+|import_module\(f?['\"])(\w+)", re.MULTILINE)
+_MAY_READ = re.compile(r"\b(environ|getenv|expandvars)\b")
+
+
+def _spec(name: str) -> ModuleSpec | None:
+    with suppress(ValueError):
+        return importlib.util.find_spec(name)
+    return None
+
+
+def _python_files(spec: ModuleSpec | None) -> list[Path]:
+    folders = map(Path, (spec and spec.submodule_search_locations) or [])
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    return [file for file in files or [Path((spec and spec.origin) or "")] if file.is_file()]
+
+
+def library_hash(name: str) -> str:
+    """Hash an installed package's Python files."""
+    with suppress(ValueError):
+        return installed_hash(importlib.util.find_spec(name))
+    return ""
+
+
+def installed_hash(spec: ModuleSpec | None) -> str:
+    return _files_hash(tuple((file, stamp(file)) for file in _python_files(spec)))
+
+
+@cache
+def _files_hash(files: tuple[tuple[Path, object], ...]) -> str:
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file, _ in files)).hexdigest()[:16]
+
+
+def _source(name: str) -> str:
+    files = (file for file in _python_files(_spec(name)) if file.suffix == ".py")
+    return "\n".join(file.read_text("utf-8", "replace") for file in files)
+
+
+def site_folder(path: Path) -> Path | None:
+    folders = (path, *path.parents)
+    return next((up for up in folders if up.name in ("site-packages", "dist-packages")), None)
+
+
+@cache
+def _published(site: Path, _stamp: object) -> set[str]:
+    """The packages here that came from an index or a wheel, and not a folder or a repository."""
+    names = set()
+    for each in distributions(path=[str(site)]):
+        is_built_here = re.search(r'"(dir|vcs)_info"', each.read_text("direct_url.json") or "")
+        # Conda's packages name the folder in which their publisher built them.
+        if not is_built_here or "conda" in (each.read_text("INSTALLER") or ""):
+            listed = each.read_text("RECORD") or each.read_text("top_level.txt") or ""
+            names |= set(re.findall(r"^\w+", listed, re.MULTILINE))
+    return names
+
+
+def _is_users(name: str, is_named: bool) -> bool:
+    if name in EXEMPT or name == "__main__" or _LIBRARIES.fullmatch(name):
+        return False
+    if not (spec := _spec(name)):
+        return False
+    site = site_folder(Path(spec.origin or next(iter(spec.submodule_search_locations or []), "")))
+    return site is not None and (is_named or name not in _published(site, stamp(site)))
+
+
+def watched_packages(named: str, imported: Iterable[str]) -> frozenset[str]:
+    """The user's installed packages that a plug-in uses, unless none could read a variable.
+
+    They are the one that the study has `named`, and the imported ones that were never published.
+    """
+    waiting, seen, sources = set(imported), set[str](), dict[str, str]()
+    while waiting := waiting - seen:
+        seen.add(name := waiting.pop())
+        if _is_users(name, name == named):
+            sources[name] = _source(name)
+            waiting.update(_IMPORTS.findall(sources[name]))
+    return frozenset(sources if any(map(_MAY_READ.search, sources.values())) else ())
+
+
+_shared: dict[frozenset, dict[str, ModuleType]] = {}
+
+
+class PackageImport:
+    """One import of some packages, apart from any that this process already has.
+
+    A module keeps the values that it read, so an import is shared only until it has read one.
+    """
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
+        self._key = frozenset((name, library_hash(name)) for name in self.names)
+        self.modules = _shared.setdefault(self._key, {})
+
+    def words(self) -> Iterator[str]:
+        """Yield the quoted words in the packages' source, any of which may name a variable."""
+        for name in self.names:
+            yield from re.findall(r"""['"](\w+)['"{]""", _source(name))
+
+    def stop_sharing(self) -> None:
+        if _shared.get(self._key) is self.modules:
+            del _shared[self._key]
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        outside = self._swap(self.modules)
+        try:
+            yield
+        finally:
+            # Without another import to restore, it stays for code that runs later, as in backward.
+            self.modules.update(self._swap(outside))
+            sys.modules.update({} if outside else self.modules)
+
+    def _swap(self, modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
+        loaded = list(sys.modules) if self.names else []
+        before = {n: sys.modules.pop(n) for n in loaded if n.partition(".")[0] in self.names}
+        sys.modules.update(modules)
+        return before
