@@ -1,4 +1,4 @@
-"""Propose pairs of images that share small patches, however those are turned, mirrored or scaled.
+"""Find and describe small patches of thumbnails, however those are turned, mirrored or scaled.
 
 A keypoint is a blob in a thumbnail. It has a frame, which maps the patch around it to the
 thumbnail, and a descriptor of that patch. Two matching frames give the map between two images.
@@ -11,14 +11,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from capsbench.data.thumbnails import SIDE, blocks, sampling
 
-STEPS = 1.26 ** np.arange(5)
-"""The pixel size of each level of the image pyramid, in thumbnail pixels."""
-PER_LEVEL = [10, 10, 8, 6, 4]
-BLUR = 1.3
-RADIUS, MARGIN = 8, 4
-CELL = 1500
-"""The number of keypoints that each one is compared with, on average."""
-TOLERANCE = 2.5
+LEVELS = {0.9: 50, 1.13: 30, 1.43: 14, 1.6: 14, 1.8: 14, 2.02: 12, 2.26: 10}
+"""The pixel size of each level of the image pyramid, in thumbnail pixels, and its keypoints.
+
+A crop's coarse levels match its original's fine ones, which need enough keypoints in every part.
+"""
+COARSE = 1.4
+BLUR, THUMBNAIL_BLUR = 1.15, 0.41
+RADIUS, MARGIN = 7, 4
+RINGS = {1.9: 2, 3.9: 4, 6.0: 6}
+"""The radius of each ring around a patch's centre, and the most waves that are measured on it."""
+RING_WIDTH = 0.85
 
 
 class Keypoints(NamedTuple):
@@ -26,30 +29,37 @@ class Keypoints(NamedTuple):
     frames: np.ndarray
     """(keypoints, 3, 3) affine maps from the patch to its thumbnail."""
     descriptors: np.ndarray
+    is_coarse: np.ndarray
 
 
-def _ring_filters() -> tuple[np.ndarray, np.ndarray]:
-    """Fourier terms on rings around a patch's centre, and how many waves each has."""
+_RADII, _WAVES = np.array(
+    [(ring, waves) for ring, most in RINGS.items() for waves in range(most + 1)], np.float32
+).T
+_TURN = 4
+"""The term that sets a patch's direction: one wave on the middle ring."""
+
+
+def _ring_filters(centre: complex) -> np.ndarray:
+    """Fourier terms on rings around a point. Its real part is a row, and the other a column."""
     offsets = np.arange(-RADIUS, RADIUS + 1)
-    points = (offsets[:, None] + 1j * offsets).ravel()
-    terms = [
-        (ring, waves) for ring, most in [(2.2, 2), (4.4, 4), (6.8, 5)] for waves in range(most + 1)
-    ]
-    rings, waves = np.array(terms).T
-    weights = np.exp(-0.5 * (np.abs(points)[:, None] - rings) ** 2)
-    filters = weights / weights.sum(0) * np.exp(1j * waves * np.angle(points)[:, None])
-    filters[points == 0] *= waves == 0
-    filters = (filters - filters.mean(0)) * np.maximum(waves, 1) ** 0.8
-    return np.ascontiguousarray(filters, np.complex64), waves.astype(np.float32)
+    points = (offsets[:, None] + 1j * offsets).reshape(-1, 1) - centre
+    weights = np.exp(-0.5 * ((np.abs(points) - _RADII) / RING_WIDTH) ** 2)
+    weights *= np.abs(points).clip(max=1) ** _WAVES
+    filters = weights / weights.sum(0) * np.exp(1j * _WAVES * np.angle(points))
+    return (filters - filters.mean(0)) * np.maximum(_WAVES, 1) ** 0.8
 
 
-_FILTERS, _WAVES = _ring_filters()
-_TURN, _MIRROR = 4, 5
-"""The terms that set a patch's direction and its handedness: 1 and 2 waves on the middle ring."""
+# The terms, and how they change as the centre moves down and along.
+_FILTERS = np.hstack(
+    [_ring_filters(0), *(_ring_filters(half) - _ring_filters(-half) for half in (0.5, 0.5j))]
+).astype(np.complex64)
 
 
 def _blobs(level: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The image, row and column of the highest peaks of the Hessian's determinant."""
+    """The highest peaks of the Hessian's determinant, two pixels or more from the edge.
+
+    Gives their images, their pixels' rows and columns from there, and their offsets in the pixels.
+    """
     middle = level[:, 1:-1, 1:-1]
     down = level[:, 2:, 1:-1] + level[:, :-2, 1:-1] - 2 * middle
     along = level[:, 1:-1, 2:] + level[:, 1:-1, :-2] - 2 * middle
@@ -60,124 +70,60 @@ def _blobs(level: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.nda
     peaks = highest * (strength[:, 1:-1, 1:-1] == highest)
     flat = peaks.reshape(len(level), -1)
     weakest = np.sort(flat)[:, -most - 1, None].clip(1e-4)
-    images, places = np.divmod(np.flatnonzero(flat > weakest), flat.shape[1])
-    rows, columns = np.divmod(places, peaks.shape[2])
-    return images, rows + 2, columns + 2
+    images, rows, columns = np.unravel_index(np.flatnonzero(flat > weakest), peaks.shape)
+    # The top of a parabola through the peak and its two neighbours.
+    before = strength[images, [rows, rows + 1], [columns + 1, columns]]
+    after = strength[images, [rows + 2, rows + 1], [columns + 1, columns + 2]]
+    bends = (before + after - 2 * peaks[images, rows, columns]).clip(max=-1e-9)
+    return images, np.stack([rows, columns]), (before - after) / (2 * bends)
 
 
-def _level_keypoints(pixels: np.ndarray, steps: np.ndarray, most: int) -> Keypoints:
-    """Find and describe the blobs at one scale. `steps` is its pixel's height and width."""
-    # The level reaches beyond the thumbnail, so that patches near the edge are whole.
-    sizes = (SIDE / steps).round().astype(int) + 2 * (RADIUS - MARGIN)
-    places = [
-        (np.arange(size) - (size - 1) / 2) * step for size, step in zip(sizes, steps, strict=True)
-    ]
-    down, along = (
-        sampling(own.clip(-SIDE / 2, SIDE / 2), BLUR * step)
-        for own, step in zip(places, steps, strict=True)
-    )
-    level = np.sqrt(down @ pixels @ along.T + 4)
-    inner = slice(RADIUS - 2, 2 - RADIUS)
-    images, rows, columns = _blobs(level[:, inner, inner], most)
-    windows = sliding_window_view(level, (2 * RADIUS + 1,) * 2, (1, 2))
-    patches = windows[images, rows - 2, columns - 2].reshape(-1, len(_FILTERS))
-    terms = (patches @ _FILTERS.view(np.float32)).view(np.complex64)
+def _described(patches: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each patch's descriptor, and the angle and handedness by which it was made upright."""
+    terms = (patches.reshape(-1, len(_FILTERS)) @ _FILTERS.view(np.float32)).view(np.complex64)
+    centred, down, along = np.split(terms, 3, axis=1)
+    terms = centred + offsets[0, :, None] * down + offsets[1, :, None] * along
     angles = np.angle(terms[:, _TURN])
     phases = angles[:, None] * _WAVES
     terms *= np.cos(phases) - 1j * np.sin(phases)
-    hands = np.copysign(1, terms[:, _MIRROR].imag)
+    hands = np.copysign(1, terms.imag[:, _WAVES == 2].sum(1))
     descriptors = np.hstack([terms.real, terms.imag[:, _WAVES > 0] * hands[:, None]])
-    descriptors /= np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-9
-    frames = np.tile(np.eye(3, dtype=np.float32), (len(images), 1, 1))
+    return descriptors / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-9), angles, hands
+
+
+def _level_keypoints(pixels: np.ndarray, step: float, stretch: float) -> Keypoints:
+    """Find and describe the blobs at one scale."""
+    steps = step * np.array([1 / stretch, stretch])
+    # The level reaches beyond the thumbnail, so that patches near the edge are whole.
+    sizes = (SIDE / steps).round().astype(int) + 2 * (RADIUS - MARGIN)
+    places = [(np.arange(n) - (n - 1) / 2) * own for n, own in zip(sizes, steps, strict=True)]
+    widths = np.sqrt(np.maximum((BLUR * steps) ** 2 - THUMBNAIL_BLUR**2, 0.25))
+    down, along = (
+        sampling(own.clip(-SIDE / 2, SIDE / 2), width)
+        for own, width in zip(places, widths, strict=True)
+    )
+    level = np.sqrt(down @ pixels @ along.T + 4)
+    inner = slice(RADIUS - 2, 2 - RADIUS)
+    images, corners, offsets = _blobs(level[:, inner, inner], LEVELS[step])
+    windows = sliding_window_view(level, (2 * RADIUS + 1,) * 2, (1, 2))
+    descriptors, angles, hands = _described(windows[images, *corners], offsets)
+    rows, columns = corners + offsets + RADIUS - (sizes[:, None] - 1) / 2
     cos, sin = np.cos(angles), np.sin(angles)
-    frames[:, 0] = np.stack(
-        [steps[0] * cos, -steps[0] * sin * hands, places[0][rows + RADIUS - 2]], 1
-    )
-    frames[:, 1] = np.stack(
-        [steps[1] * sin, steps[1] * cos * hands, places[1][columns + RADIUS - 2]], 1
-    )
-    return Keypoints(images, frames, descriptors)
+    frames = np.tile(np.eye(3, dtype=np.float16), (len(images), 1, 1))
+    frames[:, 0] = steps[0] * np.stack([cos, -sin * hands, rows], 1)
+    frames[:, 1] = steps[1] * np.stack([sin, cos * hands, columns], 1)
+    is_coarse = np.full(len(images), step > COARSE)
+    return Keypoints(images, frames, descriptors.astype(np.float16), is_coarse)
 
 
-def _keypoints(pixels: np.ndarray, aspects: np.ndarray) -> Keypoints:
+def keypoints(pixels: np.ndarray, aspects: np.ndarray) -> Keypoints:
     """Of all thumbnails, with the stretch that made them square undone."""
     stretches = 2 ** (np.round(8 * np.log2(aspects.clip(1 / 4, 4))) / 16)
     found = []
     for stretch in np.unique(stretches):
-        for images in blocks(np.flatnonzero(stretches == stretch), 64):
+        for images in blocks(np.flatnonzero(stretches == stretch).astype(np.int32), 32):
             planes = pixels[images].astype(np.float32)
-            for step, most in zip(STEPS, PER_LEVEL, strict=True):
-                own = _level_keypoints(planes, step * np.array([1 / stretch, stretch]), most)
+            for step in LEVELS:
+                own = _level_keypoints(planes, step, stretch)
                 found.append(own._replace(images=images[own.images]))
     return Keypoints(*map(np.concatenate, zip(*found, strict=True)))
-
-
-def _matches(descriptors: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Pair each keypoint with the most similar one of another owner. Only its cell is searched."""
-    random = np.random.default_rng(0)
-    centres = random.choice(descriptors, len(descriptors) // CELL + 1, replace=False)
-    cells = np.concatenate([(each @ centres.T).argmax(1) for each in blocks(descriptors, 1024)])
-    order = np.lexsort([owners, cells])
-    found = []
-    for members in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
-        # Captions and the like crowd into a few cells, which would take too long whole.
-        for cell in np.array_split(members, len(members) // (4 * CELL) + 1):
-            others, theirs = descriptors[cell].T.copy(), owners[cell]
-            for own in blocks(cell):
-                likeness, ours = descriptors[own] @ others, owners[own]
-                shared = slice(*np.searchsorted(theirs, [ours[0], ours[-1] + 1]))
-                likeness[:, shared][ours[:, None] == theirs[shared]] = -2
-                nearest = cell[likeness.argmax(1)]
-                found.append(np.stack([own, nearest], 1)[ours != owners[nearest]])
-    return np.concatenate(found)
-
-
-def matching_pairs(
-    pixels: np.ndarray, aspects: np.ndarray, owners: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of images with different owners, and the affine map from the first to the second.
-
-    The pairs in which most keypoints agree on one map come first.
-    """
-    images, frames, descriptors = _keypoints(pixels, aspects)
-    if not len(images):
-        return np.zeros((0, 2), int), frames
-    matches = _matches(descriptors, owners[images])
-    matches = np.take_along_axis(matches, images[matches].argsort(1), 1)
-    keys = images[matches] @ [len(pixels), 1]
-    order = np.argsort(keys, kind="stable")
-    matches = matches[order]
-    _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
-    pairs, maps, votes = [np.zeros((0, 2), int)], [frames[:0]], [np.zeros(0)]
-    for count in np.unique(counts[counts > 1]):
-        for own in blocks(starts[counts == count], 1024):
-            ends = matches[own[:, None] + np.arange(count)]
-            fitted, agreeing = _agreed_maps(frames[ends[..., 0]], frames[ends[..., 1]])
-            pairs.append(images[ends[:, 0]])
-            maps.append(fitted)
-            votes.append(agreeing)
-    ranks = np.argsort(-np.concatenate(votes), kind="stable")
-    return np.concatenate(pairs)[ranks], np.concatenate(maps)[ranks]
-
-
-def _agreed_maps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From (pairs, matches, 3, 3) frames, the map that most matches fit, and a score for that."""
-    maps = second @ np.linalg.inv(first)
-    here, there = first[..., 2], second[..., 2]
-    apart = np.linalg.norm(here[:, :, None] - here[:, None], axis=-1)
-    misses = np.linalg.norm(here[:, None] @ maps.mT - there[:, None], axis=-1)
-    linear = maps[..., :2, :2].reshape(*maps.shape[:2], 4)
-    differences = np.linalg.norm(linear[:, :, None] - linear[:, None], axis=-1)
-    agrees = (misses < TOLERANCE + 0.3 * apart) & (
-        differences < 0.6 * np.linalg.norm(linear, axis=-1)[..., None]
-    )
-    rows, best = np.arange(len(maps)), agrees.sum(2).argmax(1)
-    weights = agrees[rows, best]
-    # Least squares on the keypoints' places, and on the axes of their patches.
-    ours, theirs = (each * np.array([4, 4, 1], np.float32) for each in (first, second))
-    spread, joint = (
-        (weights[..., None, None] * (each @ ours.mT)).sum(1) for each in (ours, theirs)
-    )
-    # One blob is often found at several scales, which is no further evidence.
-    crowding = ((apart < 4) * weights[:, None]).sum(2).clip(1)
-    return joint @ np.linalg.inv(spread), (weights / crowding).sum(1) + 0.1 * weights.sum(1)

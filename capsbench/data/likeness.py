@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from capsbench.data.keypoints import matching_pairs
+from capsbench.data.matching import matching_pairs
 from capsbench.data.thumbnails import (
     PLACES,
     SIDE,

@@ -19,7 +19,7 @@ from capsbench.files import atomically, cache_folder
 from capsbench.hashing import digest
 
 # Raise this when other pairs would be found.
-VERSION = 2
+VERSION = 3
 
 
 def compared_images(cases: Iterable[Case]) -> list[Case]:
