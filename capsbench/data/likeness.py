@@ -6,6 +6,7 @@ fan's edge, counts little.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import map_coordinates
@@ -23,19 +24,30 @@ from capsbench.data.thumbnails import (
 
 ALIKE = 0.8
 """The correlation of texture from which two images count as copies."""
-LEAST_OVERLAP = 0.18
+LEAST_OVERLAP = 0.15
 """The share of the wider view that both images must show."""
 LEAST_TEXTURED = 0.06
 """The share that must also have texture, since any two plain circles or boxes can be aligned."""
 CANDIDATES = 3
 # Aligning costs far more than comparing, so only the likeliest pairs are aligned.
-FEWEST_ALIGNED, ALIGNED_SHARE = 400, 0.05
+ALIGNED_SHARE = 0.05
 BLOCK = 512
 
 _FINE, _WIDE, _AROUND = (sampling(PLACES, width) for width in (0.7, 1.2, 2.0))
 _COARSE = sampling(np.linspace(-26, 26, 12), 3.0)
 
 Scores = dict[tuple[int, int], float]
+
+
+class _Effort(NamedTuple):
+    fewest_pairs: int
+    stages: list[tuple[float, int, int]]
+    """The blur, the step between the compared points, and the rounds of each."""
+
+
+_FROM_SHAPES = _Effort(400, [(3.0, 4, 4), (1.8, 3, 3), (1.0, 2, 3)])
+# These maps start close, and a wide blur would pull them off at a crop's edges.
+_FROM_KEYPOINTS = _Effort(1000, [(1.8, 3, 4), (1.0, 2, 4)])
 
 
 def _texture(smoothed: np.ndarray) -> np.ndarray:
@@ -108,7 +120,9 @@ def _warped(
     return values, (np.abs(there) < SIDE / 2 - 2).all(0)
 
 
-def _aligned_likeness(first: np.ndarray, second: np.ndarray, maps: np.ndarray) -> np.ndarray:
+def _aligned_likeness(
+    first: np.ndarray, second: np.ndarray, maps: np.ndarray, effort: _Effort
+) -> np.ndarray:
     """Refine the maps by Lucas and Kanade's method, then correlate the overlapping textures."""
 
     def smoothed(width: float) -> np.ndarray:
@@ -117,7 +131,7 @@ def _aligned_likeness(first: np.ndarray, second: np.ndarray, maps: np.ndarray) -
         matrices = sampling(PLACES, width * zooms)
         return matrices[:, 0] @ second @ matrices[:, 1].mT
 
-    for width, step, rounds in [(3.0, 4, 4), (1.8, 3, 3), (1.0, 2, 3)]:
+    for width, step, rounds in effort.stages:
         places = PLACES[2:-2:step]
         wanted, source, grid = (
             blurred(first, sampling(places, width)),
@@ -154,10 +168,10 @@ def _aligned_likeness(first: np.ndarray, second: np.ndarray, maps: np.ndarray) -
 
 
 def _align_likeliest(
-    pixels: np.ndarray, pairs: np.ndarray, maps: np.ndarray, scores: Scores
+    pixels: np.ndarray, pairs: np.ndarray, maps: np.ndarray, scores: Scores, effort: _Effort
 ) -> None:
     """Add to `scores`, from the first pair on, until a hundred pairs in a row hold no copy."""
-    least = max(FEWEST_ALIGNED, ALIGNED_SHARE * len(pixels))
+    least = max(effort.fewest_pairs, ALIGNED_SHARE * len(pixels))
     waiting = np.flatnonzero([scores.get(tuple(pair), 0) < ALIKE for pair in pairs.tolist()])
     for number, block in enumerate(blocks(waiting, 100), 1):
         ends, own = pairs[block], maps[block]
@@ -165,7 +179,7 @@ def _align_likeliest(
         swapped = np.abs(np.linalg.det(own)) < 1
         ends[swapped], own[swapped] = ends[swapped, ::-1], np.linalg.pinv(own[swapped])
         first, second = pixels[ends.T].astype(np.float32)
-        aligned = _aligned_likeness(first, second, own)
+        aligned = _aligned_likeness(first, second, own, effort)
         for pair, score in zip(map(tuple, pairs[block].tolist()), aligned.tolist(), strict=True):
             scores[pair] = max(score, scores.get(pair, 0))
         if 100 * number >= least and not (aligned >= ALIKE).any():
@@ -177,8 +191,7 @@ def likeness(thumbnails: Sequence[Thumbnail], owners: np.ndarray) -> Scores:
     pixels, aspects = map(np.array, zip(*thumbnails, strict=True))
     pairs = _similar_shapes(pixels, owners)
     scores = _unaligned_scores(pixels, pairs)
-    _align_likeliest(
-        pixels, pairs, np.tile(np.eye(3, dtype=np.float32), (len(pairs), 1, 1)), scores
-    )
-    _align_likeliest(pixels, *matching_pairs(pixels, aspects, owners), scores)
+    unmoved = np.tile(np.eye(3, dtype=np.float32), (len(pairs), 1, 1))
+    _align_likeliest(pixels, pairs, unmoved, scores, _FROM_SHAPES)
+    _align_likeliest(pixels, *matching_pairs(pixels, aspects, owners), scores, _FROM_KEYPOINTS)
     return scores

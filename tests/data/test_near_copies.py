@@ -60,6 +60,34 @@ def test_a_copy_that_lacks_a_third_of_a_side_is_found(kept):
     assert copies([scan(0)[kept], *map(scan, range(12))]) == [(0, 1)]
 
 
+@pytest.mark.parametrize("kept", [0.5, 0.55, 0.6])
+def test_crops_to_half_of_each_side_are_found_in_a_crowd(kept):
+    random, crops = np.random.default_rng(0), []
+    height, width = round(120 * kept), round(150 * kept)
+    for seed in range(20):
+        top, left = random.integers(120 - height), random.integers(150 - width)
+        crop = scan(seed)[top : top + height, left : left + width] ** 0.8
+        crops.append(np.rot90(crop[::-1] if seed % 3 else crop, seed))
+    assert sorted(copies([*crops, *map(scan, range(300))])) == [(n, n + 20) for n in range(20)]
+
+
+def test_a_patch_that_many_images_share_links_none_of_them(monkeypatch):
+    monkeypatch.setattr("capsbench.data.matching.CELL", 20)
+    images = [scan(seed) for seed in range(30)]
+    for image in images:
+        image[80:, :40] = scan(99)[80:, 50:90]
+    assert copies([*images, images[0][::-1]]) == [(0, 30)]
+
+
+def test_pairs_that_an_earlier_method_cached_are_not_reused(tmp_path, monkeypatch):
+    scans = {f"p{n}.png": scan(n + 40) for n in range(4)} | {"q.png": scan(40)[50:110, 40:115]}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("capsbench.data.near_copies.VERSION", 2)
+        earlier.setattr("capsbench.data.near_copies.likeness", lambda *_: {})
+        assert not write_scans(tmp_path / "d", scans)[0].near_copies
+    assert load_dataset("d", tmp_path / "d").near_copies == (("p0", "q"),)
+
+
 @pytest.mark.parametrize("shape", ["ellipse", "rectangle"])
 def test_plain_shapes_that_could_be_aligned_are_no_copies(shape):
     images = [Image.new("L", (128, 128)) for _ in range(12)]
