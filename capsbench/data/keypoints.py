@@ -11,12 +11,24 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from capsbench.data.thumbnails import SIDE, blocks, sampling
 
-LEVELS = {0.9: 50, 1.13: 30, 1.43: 14, 1.6: 14, 1.8: 14, 2.02: 12, 2.26: 10}
-"""The pixel size of each level of the image pyramid, in thumbnail pixels, and its keypoints.
 
-A crop's coarse levels match its original's fine ones, which need enough keypoints in every part.
-"""
-COARSE = 1.4
+class Level(NamedTuple):
+    """A level of the image pyramid."""
+
+    step: float
+    """Its pixel size, in thumbnail pixels."""
+    most: int
+    """The number of its keypoints."""
+    stretch: float = 1
+
+
+# A crop's coarse levels match its original's fine ones, which need keypoints in every part.
+FINE = [Level(0.9, 50), Level(1.13, 30)]
+COARSE = [
+    *(Level(*each) for each in [(1.43, 14), (1.6, 14), (1.8, 14), (2.02, 12), (2.26, 10)]),
+    # For an oblong crop that was resized to its original's shape.
+    *(Level(1.52, 10, stretch) for stretch in (1.35, 1 / 1.35)),
+]
 BLUR, THUMBNAIL_BLUR = 1.15, 0.41
 RADIUS, MARGIN = 7, 4
 RINGS = {1.9: 2, 3.9: 4, 6.0: 6}
@@ -78,6 +90,15 @@ def _blobs(level: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.nda
     return images, np.stack([rows, columns]), (before - after) / (2 * bends)
 
 
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.sqrt(np.vecdot(rows, rows) + 1e-12)[:, None]
+
+
+def packed(descriptors: np.ndarray) -> np.ndarray:
+    """Give descriptors one length, and a byte for each term, since there are millions."""
+    return np.rint(127 * unit_rows(descriptors)).astype(np.int8)
+
+
 def _described(patches: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each patch's descriptor, and the angle and handedness by which it was made upright."""
     terms = (patches.reshape(-1, len(_FILTERS)) @ _FILTERS.view(np.float32)).view(np.complex64)
@@ -88,12 +109,12 @@ def _described(patches: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ..
     terms *= np.cos(phases) - 1j * np.sin(phases)
     hands = np.copysign(1, terms.imag[:, _WAVES == 2].sum(1))
     descriptors = np.hstack([terms.real, terms.imag[:, _WAVES > 0] * hands[:, None]])
-    return descriptors / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-9), angles, hands
+    return packed(descriptors), angles, hands
 
 
-def _level_keypoints(pixels: np.ndarray, step: float, stretch: float) -> Keypoints:
+def _level_keypoints(pixels: np.ndarray, level: Level, stretch: float) -> Keypoints:
     """Find and describe the blobs at one scale."""
-    steps = step * np.array([1 / stretch, stretch])
+    steps = level.step * (stretch * level.stretch) ** np.array([-1, 1])
     # The level reaches beyond the thumbnail, so that patches near the edge are whole.
     sizes = (SIDE / steps).round().astype(int) + 2 * (RADIUS - MARGIN)
     places = [(np.arange(n) - (n - 1) / 2) * own for n, own in zip(sizes, steps, strict=True)]
@@ -102,18 +123,18 @@ def _level_keypoints(pixels: np.ndarray, step: float, stretch: float) -> Keypoin
         sampling(own.clip(-SIDE / 2, SIDE / 2), width)
         for own, width in zip(places, widths, strict=True)
     )
-    level = np.sqrt(down @ pixels @ along.T + 4)
+    planes = np.sqrt(down @ pixels @ along.T + 4)
     inner = slice(RADIUS - 2, 2 - RADIUS)
-    images, corners, offsets = _blobs(level[:, inner, inner], LEVELS[step])
-    windows = sliding_window_view(level, (2 * RADIUS + 1,) * 2, (1, 2))
+    images, corners, offsets = _blobs(planes[:, inner, inner], level.most)
+    windows = sliding_window_view(planes, (2 * RADIUS + 1,) * 2, (1, 2))
     descriptors, angles, hands = _described(windows[images, *corners], offsets)
     rows, columns = corners + offsets + RADIUS - (sizes[:, None] - 1) / 2
     cos, sin = np.cos(angles), np.sin(angles)
     frames = np.tile(np.eye(3, dtype=np.float16), (len(images), 1, 1))
     frames[:, 0] = steps[0] * np.stack([cos, -sin * hands, rows], 1)
     frames[:, 1] = steps[1] * np.stack([sin, cos * hands, columns], 1)
-    is_coarse = np.full(len(images), step > COARSE)
-    return Keypoints(images, frames, descriptors.astype(np.float16), is_coarse)
+    is_coarse = np.full(len(images), level in COARSE)
+    return Keypoints(images, frames, descriptors, is_coarse)
 
 
 def keypoints(pixels: np.ndarray, aspects: np.ndarray) -> Keypoints:
@@ -123,7 +144,7 @@ def keypoints(pixels: np.ndarray, aspects: np.ndarray) -> Keypoints:
     for stretch in np.unique(stretches):
         for images in blocks(np.flatnonzero(stretches == stretch).astype(np.int32), 32):
             planes = pixels[images].astype(np.float32)
-            for step in LEVELS:
-                own = _level_keypoints(planes, step, stretch)
+            for level in FINE + COARSE:
+                own = _level_keypoints(planes, level, stretch)
                 found.append(own._replace(images=images[own.images]))
     return Keypoints(*map(np.concatenate, zip(*found, strict=True)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from capsbench.data.keypoints import keypoints
+from capsbench.data.keypoints import keypoints, packed, unit_rows
 from capsbench.data.thumbnails import blocks
 
 CELL = 4000
@@ -19,11 +19,7 @@ def _whiten(descriptors: np.ndarray) -> None:
     sizes, axes = np.linalg.eigh(sample.T @ sample)
     matrix = axes / (sizes / (sizes.mean() + 1e-9) + 0.02) ** 0.4
     for block in blocks(descriptors, 4096):
-        block[:] = _unit(block.astype(np.float32) @ matrix)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.sqrt(np.vecdot(rows, rows) + 1e-12)[:, None]
+        block[:] = packed(block.astype(np.float32) @ matrix)
 
 
 def _cells(
@@ -38,7 +34,7 @@ def _cells(
     centres = sample[:count]
     for _ in range(4):
         is_nearest = (sample @ centres.T).argmax(1) == np.arange(count)[:, None]
-        centres = _unit(is_nearest.astype(np.float32) @ sample)
+        centres = unit_rows(is_nearest.astype(np.float32) @ sample)
     parts = (descriptors[block].astype(np.float32) @ centres.T for block in blocks(members, 2048))
     nearest = np.concatenate([part.argmax(1).astype(np.uint8) for part in parts])
     for cell in (members[nearest == number] for number in np.unique(nearest)):
@@ -56,7 +52,7 @@ def _matches(descriptors: np.ndarray, is_coarse: np.ndarray, owners: np.ndarray)
         for own in blocks(np.flatnonzero(is_coarse[cell]), 64):
             likeness, ours = others[:, own].T @ others, theirs[own]
             shared = slice(*np.searchsorted(theirs, [ours[0], ours[-1] + 1]))
-            likeness[:, shared][ours[:, None] == theirs[shared]] = -2
+            likeness[:, shared][ours[:, None] == theirs[shared]] = -np.inf
             nearest = likeness.argmax(1)
             found.append(cell[np.stack([own, nearest], 1)[ours != theirs[nearest]]])
     return np.concatenate(found)

@@ -71,6 +71,12 @@ def test_crops_to_half_of_each_side_are_found_in_a_crowd(kept):
     assert sorted(copies([*crops, *map(scan, range(300))])) == [(n, n + 20) for n in range(20)]
 
 
+@pytest.mark.parametrize("kept", [np.s_[:, 40:115], np.s_[55:115]])
+def test_half_an_image_that_was_stretched_to_the_whole_is_found(kept):
+    stretched = [Image.fromarray(scan(seed)[kept]).resize((150, 120)) for seed in range(5)]
+    assert sorted(copies([*stretched, *map(scan, range(100))])) == [(n, n + 5) for n in range(5)]
+
+
 def test_a_patch_that_many_images_share_links_none_of_them(monkeypatch):
     monkeypatch.setattr("capsbench.data.matching.CELL", 20)
     images = [scan(seed) for seed in range(30)]
