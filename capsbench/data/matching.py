@@ -10,6 +10,8 @@ from capsbench.data.thumbnails import blocks
 CELL = 4000
 """The most keypoints that each one is compared with."""
 BRANCHES = 64
+MOST_MATCHES = 32
+"""For each pair of images. Comparing all of a close copy's would be slow, and add nothing."""
 TOLERANCE = 2.5
 
 
@@ -75,6 +77,7 @@ def matching_pairs(
     order = np.argsort(keys, kind="stable")
     matches = matches[order]
     _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    counts = counts.clip(max=MOST_MATCHES)
     pairs, maps, votes = [np.zeros((0, 2), int)], [np.zeros((0, 3, 3), np.float32)], [np.zeros(0)]
     for count in np.unique(counts[counts > 1]):
         for own in blocks(starts[counts == count], 1024):
