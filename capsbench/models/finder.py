@@ -20,6 +20,7 @@ from capsbench.models.packages import (
     installed_hash,
     library_hash,
     site_folder,
+    users_packages,
     watched_packages,
 )
 from capsbench.models.plugin import Code, ModuleSource, Plugin
@@ -156,7 +157,9 @@ class Finder:
         place = Path(spec.origin or next(iter(spec.submodule_search_locations or []), ""))
         if is_installed(place) or (spec.origin and place.suffix != ".py"):
             if top not in EXEMPT and top not in modules:
-                libraries[top] = library_hash(top)
+                libraries |= {
+                    name: library_hash(name) for name in (top, *users_packages(top, [top]))
+                }
             return
         name, is_package = module if top in modules else top, bool(spec.submodule_search_locations)
         text = importlib.util.decode_source(place.read_bytes()) if spec.origin else ""

@@ -86,8 +86,8 @@ def _is_users(name: str, is_named: bool) -> bool:
     return site is not None and (is_named or name not in _published(site, stamp(site)))
 
 
-def watched_packages(named: str, imported: Iterable[str]) -> frozenset[str]:
-    """The user's installed packages that a plug-in uses, unless none could read a variable.
+def users_packages(named: str, imported: Iterable[str]) -> dict[str, str]:
+    """The source of the user's installed packages that a plug-in uses, by name.
 
     They are the one that the study has `named`, and the imported ones that were never published.
     """
@@ -97,6 +97,12 @@ def watched_packages(named: str, imported: Iterable[str]) -> frozenset[str]:
         if _is_users(name, name == named):
             sources[name] = _source(name)
             waiting.update(_IMPORTS.findall(sources[name]))
+    return sources
+
+
+def watched_packages(named: str, imported: Iterable[str]) -> frozenset[str]:
+    """The names of those packages, unless none of them could read a variable."""
+    sources = users_packages(named, imported)
     return frozenset(sources if any(map(_MAY_READ.search, sources.values())) else ())
 
 

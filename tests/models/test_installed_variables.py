@@ -147,3 +147,15 @@ def test_a_variable_that_no_id_holds_is_not_read(install, naming, tmp_path):
     install("lab", source(late=COMPUTED))
     with pytest.raises(InputError, match="first reads the environment variable GAIN late"):
         do_task(backlog(naming("lab.parts")).tasks[0], TrialStore(tmp_path / "store"))
+
+
+@pytest.mark.parametrize(("origin", "retrains"), [(FOLDER, True), (None, False)])
+def test_the_code_of_an_own_package_that_only_another_imports_counts(
+    install, naming, origin, retrains
+):
+    install("lab", f"import helpers.parts\n{source()}")
+    ids = set()
+    for text in ("SCALE = 1", "SCALE = 22"):
+        install("helpers", text, origin)
+        ids.add(own_id(naming("lab.parts")))
+    assert len(ids) == 1 + retrains
