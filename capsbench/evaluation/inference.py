@@ -12,7 +12,6 @@ from torch import Tensor
 
 from capsbench.evaluation.postprocess import Evaluate, postprocessed
 from capsbench.models.base import Shape
-from capsbench.models.networks.matwo import kernel_in_use
 from capsbench.training.examples import as_batch, resize, strongest_at
 from capsbench.training.segmenter import PIXELS_PER_INFERENCE_BATCH, Segmenter
 from capsbench.training.settings import Flip
@@ -62,7 +61,7 @@ def classify(images: Iterable[np.ndarray], members: Members) -> Iterator[np.ndar
     device = members[0][0].mean.device
     largest = max(math.prod(network.settings.shape) for network, _ in members)
     # Only the fused layers give an image the same bits whatever else is in its batch.
-    is_fused = all(kernel_in_use(own.network)[0] == "fused-cpu" for own, _ in members)
+    is_fused = all(own.kernel_in_use()[0] == "fused-cpu" for own, _ in members)
     at_once = max(1, PIXELS_PER_INFERENCE_BATCH // largest) if is_fused else 1
     inputs = ((shrunk(as_batch(image, device), members), image.shape[-2:]) for image in images)
     while batch := list(islice(inputs, at_once)):

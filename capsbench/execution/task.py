@@ -23,7 +23,6 @@ from capsbench.evaluation.scoring import stored_scores
 from capsbench.execution.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from capsbench.execution.progress import Progress, StoppedError
 from capsbench.kernels.numerics import kernel_threads
-from capsbench.models.networks.matwo import kernel_in_use
 from capsbench.models.networks.workspace import Workspace
 from capsbench.planning.trials import Evaluation, Task, Trial
 from capsbench.store import formats, provenance, schemas
@@ -96,7 +95,7 @@ def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) 
     if trial.parent:
         load_weights(segmenter, store[trial.parent.id])
         examples = examples._replace(window=segmenter.window)
-    kernel, kernel_fault = kernel_in_use(segmenter.network)
+    kernel, kernel_fault = segmenter.kernel_in_use()
     if kernel_fault:
         progress.warn(kernel_fault)
     step = Step(segmenter, examples, trial.train, trial.loss, trial.lr, worker.group)

@@ -1,10 +1,12 @@
 """A network together with the size, normalisation and precision that it was trained under."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 
+from capsbench.kernels.backends import TORCH
 from capsbench.models.networks.outputs import Outputs, outputs_of
 from capsbench.training.cuda import Replayed
 from capsbench.training.examples import Validation, resize, strongest_at
@@ -46,11 +48,22 @@ class Segmenter(nn.Module):
         images = (images - mean) / deviation
         if self.settings.precision == "float32":
             return outputs_of(self.network, images)
-        # A CUDA graph cannot hold autocast's cache.
-        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+        with self._precision():
             return outputs_of(self.network, images).map(
                 lambda t: t.float() if t.is_floating_point() else t
             )
+
+    def _precision(self) -> AbstractContextManager[object]:
+        if self.settings.precision == "float32":
+            return nullcontext()
+        # A CUDA graph cannot hold autocast's cache.
+        return torch.autocast(self.mean.device.type, torch.bfloat16, cache_enabled=False)
+
+    def kernel_in_use(self) -> tuple[str, str | None]:
+        """What computes the network's layers, and the fault if that is a stand-in."""
+        with self._precision():
+            backend = getattr(self.network, "backend", TORCH)
+        return backend.name, backend.fault
 
     def copy_weights(self) -> dict[str, Tensor]:
         dense = torch.contiguous_format

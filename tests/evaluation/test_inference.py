@@ -30,6 +30,24 @@ def test_other_images_change_no_mask(model):
         assert np.array_equal(mask, next(classify([image], members)))
 
 
+@pytest.mark.parametrize(
+    ("model", "precision", "kernel", "batches"),
+    [
+        (UNET, "float32", "fused-cpu", [3]),
+        (UNET, "bfloat16", "torch", [1, 1, 1]),
+        ({"model": "matwo", "shape": [2, 3]}, "bfloat16", "fused-cpu", [3]),
+        ({"model": "unet_fast", "widths": [8, 8]}, "float32", "torch", [1, 1, 1]),
+    ],
+    ids=str,
+)
+def test_images_share_a_batch_only_where_the_fused_layers_run(model, precision, kernel, batches):
+    train, seen = Train(size=16, precision=precision), []
+    segmenter = Segmenter(build_model(model, 3), train, torch.rand(4, 1, 8, 8))
+    segmenter.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    list(classify(np.ones((3, 20, 20), np.float32), [(segmenter, Evaluate())]))
+    assert segmenter.kernel_in_use() == (kernel, None) and seen == batches
+
+
 def test_every_network_counts_alike_whatever_its_size_and_mirroring():
     torch.manual_seed(0)
     settings = [(16, False), (16, "horizontal"), (12, False)]

@@ -38,6 +38,11 @@ def test_a_wrong_kernel_gives_way_to_the_reference_and_the_report_says_so(
     assert "fused cpu kernel failed its check" in report_text(results)
 
 
+def test_the_kernel_column_follows_the_precision(study):
+    folds = run_in_process(study(train="{size: 16, steps: 2, precision: bfloat16}")).folds
+    assert dict(folds["method", "kernel"].rows()) == {"unet": "torch", "capsnet": "fused-cpu"}
+
+
 def test_the_check_works_during_inference_and_draws_no_random_numbers():
     model, images = build_model(CAPSULES, 3), torch.rand(1, 1, 8, 8)
     state = torch.get_rng_state()

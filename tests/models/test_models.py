@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from capsbench import build_model, models
 from capsbench.models.matwo import Matwo
-from capsbench.models.networks.matwo import kernel_in_use
 from capsbench.models.registry import MODELS
 from capsbench.models.unet_res import matching_unet
 
@@ -55,7 +54,7 @@ def test_the_default_network_is_fused_and_equals_the_reference():
     torch.manual_seed(0)
     fused, plain = (build_model(CAPSULES | extra, 3) for extra in ({}, {"kernel": "reference"}))
     plain.load_state_dict(fused.state_dict())
-    assert [kernel_in_use(m) for m in (fused, plain)] == [("fused-cpu", None), ("reference", None)]
+    assert (fused.backend.name, plain.backend.name) == ("fused-cpu", "reference")
     images = torch.randn(1, 1, 19, 26)
     assert (fused(images) - plain(images)).norm() < 1e-4 * plain(images).norm()
 

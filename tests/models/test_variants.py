@@ -9,7 +9,7 @@ from capsbench.kernels.reference import squash
 from capsbench.kernels.spec import LayerSpec
 from capsbench.models.layouts import Layer
 from capsbench.models.matwo import Matwo
-from capsbench.models.networks.matwo import CapsuleLayer, kernel_in_use
+from capsbench.models.networks.matwo import CapsuleLayer
 from capsbench.models.networks.segcaps import VectorLayer
 from capsbench.models.segcaps import SegCaps
 
@@ -101,7 +101,7 @@ def test_window_changes_only_the_5x5_capsule_layers(window):
 )
 def test_reconstruction(kind, inputs, reached):
     variant = network(shape=[2, 4], reconstruction=kind, reconstruction_weight=0.5)
-    assert kernel_in_use(variant)[0] == "fused-cpu"
+    assert variant.backend.name == "fused-cpu"
     assert [tuple(layer.weight.shape) for layer in variant.decoder.layers] == [
         (64, inputs),
         (128, 64),
@@ -123,7 +123,7 @@ def test_the_original_layout():
     assert [layer.spec.iterations for layer in original.layers] == [1] + [3] * 13
     assert {layer.spec.window for layer in original.layers if layer.spec.resample == "up"} == {4}
     assert original(IMAGES).shape == (1, 6, 18, 21)
-    assert kernel_in_use(original) == ("fused-cpu", None)
+    assert original.backend.name == "fused-cpu"
 
 
 def test_segcaps_layout_and_gradients():

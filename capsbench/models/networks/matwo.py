@@ -17,7 +17,6 @@ from capsbench.models.layouts import lowest_layer
 from capsbench.models.matwo import Matwo
 from capsbench.models.networks.outputs import Outputs
 from capsbench.models.networks.unet_fast import upsampled
-from capsbench.models.networks.unet_res import ResidualUNet
 from capsbench.models.networks.wiring import run_layers
 
 LOGIT_GAIN = 8.0
@@ -115,10 +114,3 @@ class Decoder(nn.Module):
         for layer in rest:
             features = layer(features.relu())
         return features.movedim(3, 1)
-
-
-def kernel_in_use(module: nn.Module) -> tuple[str, str | None]:
-    """What computes the module's layers on its device, and the fault if that is a stand-in."""
-    if isinstance(module, MatwoCapsNet | ResidualUNet):
-        return module.backend.name, module.backend.fault
-    return "torch", None
