@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from capsbench.errors import first_line
-from capsbench.kernels import reference, residual
+from capsbench.kernels import reference
 from capsbench.kernels.selfcheck import TOLERANCE, layer_error, primary_error, unet_errors
 from capsbench.kernels.spec import LayerSpec, Weights
 
@@ -24,18 +24,18 @@ class Backend(NamedTuple):
     """Why the reference stands in for a fused kernel."""
 
 
-class UNetBackend(NamedTuple):
+class Choice(NamedTuple):
+    """A backend without functions, for callers that have torch's own way beside the fused one."""
+
     name: str
-    residual_block: Callable[..., Tensor]
-    expand: Callable[..., Tensor]
     error: float = 0.0
     fault: str | None = None
 
 
 REFERENCE = Backend("reference", reference.primary_layer, reference.capsule_layer)
-TORCH = UNetBackend("torch", residual.residual_block, residual.expand)
+TORCH = Choice("torch")
 
-B = TypeVar("B", Backend, UNetBackend)
+B = TypeVar("B", Backend, Choice)
 
 
 @cache
@@ -55,13 +55,13 @@ def fused_backend(
 
 
 @cache
-def fused_unet_backend() -> UNetBackend:
-    """The residual U-Net's fused CPU layers, if they match the reference."""
+def fused_unet_backend() -> Choice:
+    """Chooses the residual U-Net's fused CPU layers, if they match the reference."""
 
-    def tried() -> tuple[UNetBackend, list[float]]:
+    def tried() -> tuple[Choice, list[float]]:
         from capsbench.kernels.cpu.unet.layers import expand, residual_block
 
-        return UNetBackend("fused-cpu", residual_block, expand), unet_errors(residual_block, expand)
+        return Choice("fused-cpu"), unet_errors(residual_block, expand)
 
     return _proven(tried, TORCH, "cpu")
 

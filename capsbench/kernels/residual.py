@@ -43,6 +43,6 @@ def residual_block(images: Tensor, weights: BlockWeights[Tensor], stride: int) -
     return F.relu(body + F.conv2d(images, weights.shortcut, weights.shortcut_bias, stride))
 
 
-def expand(images: Tensor, weights: Tensor, biases: Tensor, size: tuple[int, int]) -> Tensor:
-    """A transposed convolution whose stride is its window, cut to `size`."""
-    return F.conv_transpose2d(images, weights, biases, weights.shape[2])[..., : size[0], : size[1]]
+def expand(images: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+    """A transposed convolution whose stride is its window."""
+    return F.conv_transpose2d(images, weights, biases, weights.shape[2])

@@ -40,7 +40,7 @@ def unet_errors(block: Callable[..., Tensor], expand: Callable[..., Tensor]) -> 
         return function(operands[0], residual.BlockWeights(*operands[1:]), 2)
 
     def doubling(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
-        return function(*operands, (13, 17))
+        return function(*operands)
 
     images, cpu = (_PIXELS[0], 3, *_PIXELS[1:]), torch.device("cpu")
     return [

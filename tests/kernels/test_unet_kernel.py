@@ -43,10 +43,10 @@ def test_a_block_of_any_size_matches(batch, inputs, outputs, height, width, stri
     assert_agree(call, [(batch, inputs, height, width), *residual.block_shapes(inputs, outputs)])
 
 
-@given(CHANNELS, CHANNELS, SIDES, SIDES, st.sampled_from([1, 2]), st.integers(-1, 1))
-def test_expanding_to_any_size_matches(inputs, outputs, height, width, window, cut):
+@given(CHANNELS, CHANNELS, SIDES, SIDES, st.sampled_from([1, 2]))
+def test_expanding_to_any_size_matches(inputs, outputs, height, width, window):
     def call(module, *operands):
-        return module.expand(*operands, (window * height - cut, window * width - cut))
+        return module.expand(*operands)
 
     assert_agree(call, [(2, inputs, height, width), (inputs, outputs, window, window), (outputs,)])
 
@@ -95,6 +95,13 @@ def test_calling_the_network_runs_the_layers_that_a_user_has_changed():
     before = network(images)
     network.stem.body[2] = torch.nn.GELU()
     assert not torch.allclose(network(images), before)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("convert", [torch.jit.script, torch.fx.symbolic_trace])
+def test_torchs_tools_can_read_the_network(convert):
+    network, images = build_model(UNET, 3), torch.rand(1, 1, 9, 14)
+    torch.testing.assert_close(convert(network)(images), network(images))
 
 
 def test_freshly_compiled_and_cached_layers_give_the_same_bits(tmp_path):

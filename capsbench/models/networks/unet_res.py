@@ -1,13 +1,15 @@
 """U-Net Res: the convolutional baseline."""
 
+from functools import partial
 from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsbench.kernels.backends import TORCH, UNetBackend, fused_unet_backend
+from capsbench.kernels.backends import TORCH, Choice, fused_unet_backend
 from capsbench.kernels.residual import BlockWeights
 from capsbench.models.networks.outputs import LogitNetwork, Outputs
 from capsbench.models.unet_res import UNetRes
@@ -32,13 +34,6 @@ class ResidualBlock(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.relu(self.body(features) + self.shortcut(features))
-
-    def fused(self, features: Tensor, backend: UNetBackend) -> Tensor:
-        layers: list[Any] = [*self.body, self.shortcut]
-        first, early, _, second, late, shortcut = layers
-        body = first.weight, early.weight, early.bias, second.weight, late.weight, late.bias
-        weights = BlockWeights(*body, shortcut.weight, shortcut.bias)
-        return backend.residual_block(features, weights, shortcut.stride[0])
 
 
 class ResidualUNet(LogitNetwork):
@@ -66,7 +61,7 @@ class ResidualUNet(LogitNetwork):
         return [self.head(features)]
 
     @property
-    def backend(self) -> UNetBackend:
+    def backend(self) -> Choice:
         weights = self.head.weight
         is_plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
         fits = is_plain and weights.is_cpu and weights.dtype == torch.float32
@@ -77,15 +72,24 @@ class ResidualUNet(LogitNetwork):
 
         They read only the weights, so `forward` leaves them out: a user may have changed a layer.
         """
-        backend: Any = self.backend
-        if backend.name == TORCH.name:
-            return super().outputs(images)
-        layers: list[Any] = [self.stem, *self.encoder, *self.decoder]
-        skips, features = [], images
-        for block in layers[: -len(self.decoder)]:
-            skips.append(features := block.fused(features, backend))
-        for up, block, skip in zip(self.ups, layers[len(skips) :], skips[-2::-1], strict=True):
-            features = backend.expand(features, up.weight, up.bias, skip.shape[2:])
-            features = block.fused(torch.cat([features, skip], 1), backend)
-        head = self.head.weight.transpose(0, 1), self.head.bias
-        return Outputs([backend.expand(features, *head, features.shape[2:])], are_logits=True)
+        layers = self if self.backend.name == TORCH.name else _fused_layers(self)
+        return Outputs(ResidualUNet.logits(layers, images), are_logits=True)
+
+
+def _fused_layers(network: Any) -> Any:
+    """Stands in for the network in `logits`, with a fused function for each of its modules."""
+    from capsbench.kernels.cpu.unet.layers import expand, residual_block
+
+    def block(module: Any) -> partial[Tensor]:
+        (first, early, _, second, late), shortcut = module.body, module.shortcut
+        body = first.weight, early.weight, early.bias, second.weight, late.weight, late.bias
+        weights = BlockWeights(*body, shortcut.weight, shortcut.bias)
+        return partial(residual_block, weights=weights, stride=shortcut.stride[0])
+
+    return SimpleNamespace(
+        stem=block(network.stem),
+        encoder=map(block, network.encoder),
+        ups=[partial(expand, weights=up.weight, biases=up.bias) for up in network.ups],
+        decoder=map(block, network.decoder),
+        head=partial(expand, weights=network.head.weight.transpose(0, 1), biases=network.head.bias),
+    )

@@ -128,17 +128,15 @@ def block_backward(
 
 
 @native
-def expand_forward(
-    images: Array, weights: Array, biases: Array, grid: Grid, size: tuple[int, int]
-) -> tuple[Array, Array]:
-    """A transposed convolution whose stride is its window, cut to `size`, and its input planes."""
+def expand_forward(images: Array, weights: Array, biases: Array, grid: Grid) -> tuple[Array, Array]:
+    """A transposed convolution whose stride is its window, and its input planes."""
     stride = weights.shape[2]
     inputs, planes = as_planes(images, 1, grid), blank(len(images), len(biases) * stride**2, grid)
     for sample in range(len(planes)):
         for index in range(planes.shape[1]):
             planes[sample, index].fill(biases[index // stride**2])
     convolve(inputs, planes, weights, stride, grid, True)
-    return as_images(planes, stride, grid, *size), inputs
+    return as_images(planes, stride, grid, stride * grid.height, stride * grid.width), inputs
 
 
 @native

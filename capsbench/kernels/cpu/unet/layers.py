@@ -27,12 +27,11 @@ def residual_block(images: Tensor, weights: BlockWeights[Tensor], stride: int) -
     return _Block.apply(stride, images, *weights)
 
 
-def expand(images: Tensor, weights: Tensor, biases: Tensor, size: tuple[int, int]) -> Tensor:
+def expand(images: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
     """Equal to `residual.expand`, for a window of 1 or 2."""
     window = min(weights.shape[2], 2)
     require_shapes([weights], [(images.shape[1], biases.shape[0], window, window)], CPU)
-    cut = tuple(min(side, window * most) for side, most in zip(size, images.shape[2:], strict=True))
-    return _Expand.apply(cut, images, weights, biases)
+    return _Expand.apply(images, weights, biases)
 
 
 @lru_cache(64)
@@ -74,14 +73,14 @@ class _Block(torch.autograd.Function):
 
 class _Expand(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, size: tuple[int, int], images: Tensor, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, images: Tensor, *weights: Tensor) -> Tensor:
         arrays, grid = list(map(_array, (images, *weights))), _grid(*images.shape[2:])
-        array, inputs = expand_forward(*arrays, grid, size)
+        array, inputs = expand_forward(*arrays, grid)
         ctx.save_for_backward(_holding(inputs, arrays[1], grid), *weights)
         return torch.from_numpy(array)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
         arrays = expand_backward(_array(outer), *ctx.saved_tensors[0].held)
-        return None, *map(torch.from_numpy, arrays)
+        return tuple(map(torch.from_numpy, arrays))
