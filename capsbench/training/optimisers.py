@@ -2,35 +2,74 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from capsbench.training.settings import Train
 
 POLYNOMIAL_POWER = 0.9
 
 
-def build_optimiser(module: nn.Module, train: Train, lr: Tensor | float) -> torch.optim.Optimizer:
-    parameters = list(module.parameters())
-    if train.optimiser == "sgd":
-        return torch.optim.SGD(
+class Optimiser:
+    """Calls torch's fused updates. Its optimiser classes take a second to import its compiler."""
+
+    def __init__(self, module: nn.Module, train: Train, lr: Tensor | float) -> None:
+        self.parameters, self._train, self._lr = list(module.parameters()), train, lr
+        self.state: dict[int, dict[str, Tensor]] = {}
+        """By their numbers, the moments of the parameters that have had a gradient."""
+
+    def moments(self, number: int) -> dict[str, Tensor]:
+        """The fused updates need them laid out as their parameter is."""
+        if number not in self.state:
+            own = self.parameters[number]
+            self.state[number] = (
+                {"momentum_buffer": torch.zeros_like(own)}
+                if self._train.optimiser == "sgd"
+                else {
+                    "exp_avg": torch.zeros_like(own),
+                    "exp_avg_sq": torch.zeros_like(own),
+                    "step": torch.zeros((), dtype=torch.float32, device=own.device),
+                }
+            )
+        return self.state[number]
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        rows = [
+            (parameter, parameter.grad, *self.moments(number).values())
+            for number, parameter in enumerate(self.parameters)
+            if parameter.grad is not None
+        ]
+        if not rows:
+            return
+        train, columns = self._train, list[Any](map(list, zip(*rows, strict=True)))
+        shared: dict[str, Any] = {"lr": self._lr, "weight_decay": train.weight_decay}
+        shared |= {"fused": True, "maximize": False}
+        if train.optimiser == "sgd":
+            return sgd(*columns, momentum=train.momentum, dampening=0, nesterov=True, **shared)
+        parameters, gradients, means, squares, steps = columns
+        adam(
             parameters,
-            lr,
-            train.momentum,
-            weight_decay=train.weight_decay,
-            nesterov=True,
-            fused=True,
+            gradients,
+            means,
+            squares,
+            max_exp_avg_sqs=[],
+            state_steps=steps,
+            beta1=train.momentum,
+            beta2=0.999,
+            eps=1e-8,
+            amsgrad=False,
+            decoupled_weight_decay=train.optimiser == "adamw",
+            **shared,
         )
-    return torch.optim.Adam(
-        parameters,
-        lr,
-        (train.momentum, 0.999),
-        weight_decay=train.weight_decay,
-        decoupled_weight_decay=train.optimiser == "adamw",
-        fused=True,
-        capturable=parameters[0].is_cuda,
-    )
 
 
 def build_schedule(train: Train, frames: int) -> Callable[[Tensor], Tensor] | None:

@@ -8,7 +8,7 @@ from capsbench.training.custom_loss import UsersLoss
 from capsbench.training.distributed import ALONE, WorkerGroup
 from capsbench.training.examples import Examples
 from capsbench.training.losses import LOSSES, without_ignored
-from capsbench.training.optimisers import build_optimiser, build_schedule
+from capsbench.training.optimisers import Optimiser, build_schedule
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Loss, Train
 
@@ -30,7 +30,7 @@ class Step:
         self._loss = LOSSES[loss] if isinstance(loss, str) else UsersLoss(loss, examples.classes)
         self._total_steps, self._schedule = train.total_steps(frames), build_schedule(train, frames)
         self._full_lr, self._lr = lr, torch.tensor(lr, device=device)
-        self._optimiser = build_optimiser(segmenter, train, self._lr if self._schedule else lr)
+        self._optimiser = Optimiser(segmenter, train, self._lr if self._schedule else lr)
         self._replayed: Replayed[None] = Replayed(
             segmenter.replayable and isinstance(loss, str) and group.size == 1, self._changed
         )
@@ -72,11 +72,10 @@ class Step:
         return dict(own.named_buffers()) if isinstance(own, torch.nn.Module) else {}
 
     def state(self) -> dict[str, Tensor]:
-        parameters = self._optimiser.param_groups[0]["params"]
         moments = {
             f"{number}.{name}": tensor
-            for number, parameter in enumerate(parameters)
-            for name, tensor in self._optimiser.state.get(parameter, {}).items()
+            for number, own in self._optimiser.state.items()
+            for name, tensor in own.items()
         }
         tensors = {"steps": self._steps, "loss_sum": self._loss_sum, **moments}
         return {key: t.clone(memory_format=torch.contiguous_format) for key, t in tensors.items()}
@@ -84,11 +83,6 @@ class Step:
     def restore(self, state: dict[str, Tensor]) -> None:
         self._steps.copy_(state.pop("steps"))
         self._loss_sum.copy_(state.pop("loss_sum"))
-        parameters = self._optimiser.param_groups[0]["params"]
         for key, tensor in state.items():
             number, _, name = key.partition(".")
-            parameter = parameters[int(number)]
-            # The fused optimiser needs moments that are laid out as their parameter is.
-            self._optimiser.state[parameter][name] = (
-                torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(parameter)
-            )
+            self._optimiser.moments(int(number))[name].copy_(tensor)
