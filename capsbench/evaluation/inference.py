@@ -12,7 +12,7 @@ from torch import Tensor
 
 from capsbench.evaluation.postprocess import Evaluate, postprocessed
 from capsbench.models.base import Shape
-from capsbench.training.examples import as_batch, resize, strongest_at
+from capsbench.training.examples import as_batch, resize, resize_scores, strongest_at
 from capsbench.training.segmenter import PIXELS_PER_INFERENCE_BATCH, Segmenter
 from capsbench.training.settings import Flip
 
@@ -50,7 +50,7 @@ def score_shares(
 
 
 def mean_scores(
-    shares: Sequence[Tensor], shape: tuple[int, ...], classes: slice, resize: Resize = resize
+    shares: Sequence[Tensor], shape: tuple[int, ...], classes: slice, resize: Resize = resize_scores
 ) -> Tensor:
     """Of some classes, at the image's own size."""
     return reduce(torch.add, (resize(share[:, classes], shape) for share in shares))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from capsbench.data.cases import Case, Cases, Dataset, Loader
+from capsbench.data.cases import Case, Cases, Dataset
 from capsbench.data.folders import MaskFolder
 from capsbench.data.predictions import read_predictions
 from capsbench.errors import InputError
@@ -35,6 +35,8 @@ TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 CLEARLY_BETTER = 0.05
 
+MaskReader = Callable[[Case], np.ndarray]
+
 
 def score_schema() -> pl.Schema:
     numbers = dict.fromkeys(["frame_number", "class_number"], pl.Int64())
@@ -55,8 +57,12 @@ def frame_columns() -> list[str]:
     ]
 
 
-def true_mask(scan: Sequence[Case], load: Loader = Case.load) -> np.ndarray:
-    return np.stack([load(case)[1] for case in scan]) if scan[0].volume else load(scan[0])[1]
+def _read_mask(case: Case) -> np.ndarray:
+    return case.load()[1]
+
+
+def true_mask(scan: Sequence[Case], mask_of: MaskReader = _read_mask) -> np.ndarray:
+    return np.stack(list(map(mask_of, scan))) if scan[0].volume else mask_of(scan[0])
 
 
 def score_frame(predicted: np.ndarray, true: np.ndarray, case: Case) -> list[dict[str, Any]]:
@@ -75,7 +81,7 @@ def score_frame(predicted: np.ndarray, true: np.ndarray, case: Case) -> list[dic
 
 
 def stored_scores(
-    files: EvaluationFiles, cases: Cases, load: Loader = Case.load, keep: bool = True
+    files: EvaluationFiles, cases: Cases, mask_of: MaskReader = _read_mask, keep: bool = True
 ) -> pl.DataFrame:
     """An evaluation's scores against these cases' masks. Missing ones are computed and kept."""
     key = digest(METRICS_VERSION, list(METRICS), cases.truth)
@@ -85,7 +91,7 @@ def stored_scores(
     rows = [
         {"frame_number": number, "inference_ms": inference_ms, **row}
         for number, (scan, predicted) in enumerate(zip(cases.scans, masks, strict=True))
-        for row in score_frame(predicted, true_mask(scan, load), scan[0])
+        for row in score_frame(predicted, true_mask(scan, mask_of), scan[0])
     ]
     scores = pl.DataFrame(rows, score_schema())
     if keep:

@@ -33,7 +33,7 @@ from capsbench.training.cuda import graph_faults, repeatable_float32
 from capsbench.training.distributed import ALONE, WorkerGroup
 from capsbench.training.examples import Examples, Validation, prepare, prepare_validation
 from capsbench.training.loop import Training
-from capsbench.training.memory import MemoryMeter
+from capsbench.training.memory import MemoryMeter, reuse_freed_memory
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
 
@@ -67,6 +67,7 @@ def run_task(task: Task, store: TrialStore, worker: Worker, progress: Progress) 
         return worker.load(case)
 
     trial, watched = task.trial, Worker(worker.device, load, worker.group)
+    reuse_freed_memory()
     torch.manual_seed(trial.seed)
     random.seed(trial.seed)
     np.random.seed(trial.seed % 2**32)
@@ -193,6 +194,7 @@ def _evaluate(
     must_stop: Callable[[], bool],
 ) -> None:
     files = store.evaluation(evaluation.trial_id, evaluation.id)
+    truths: dict[Case, _Packed] = {}
     if not files.path.exists():
         masks: list[Any] = []
         seconds: list[float] = []
@@ -202,7 +204,8 @@ def _evaluate(
             for case in scan:
                 if must_stop():
                     raise StoppedError
-                started, image = time.perf_counter(), load(case)[0]
+                started, (image, true) = time.perf_counter(), load(case)
+                truths[case] = _Packed(true)
                 seconds[-1] -= time.perf_counter() - started
                 yield image
 
@@ -212,7 +215,9 @@ def _evaluate(
             seconds[-1] += time.perf_counter()
             masks.append(_Packed(mask))
         files.write_masks(masks, inference_ms=1000 * median(seconds))
-    stored_scores(files, evaluation.cases, load)
+    stored_scores(
+        files, evaluation.cases, lambda case: np.asarray(truths[case]) if truths else load(case)[1]
+    )
 
 
 class _Packed:

@@ -1,6 +1,7 @@
 """Random changes of shape and brightness, applied to many frames at once on their device."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -25,6 +26,12 @@ def draw_transforms(augment: Augment, frames: int, random: np.random.Generator) 
     return (rotations * mirrors).astype(np.float32)
 
 
+@lru_cache(16)
+def _enlarging(cells: int, side: int, mode: str, device: torch.device) -> Tensor:
+    unit = torch.eye(cells, device=device)[None, None]
+    return F.interpolate(unit, (side, cells), mode=mode)[0, 0]
+
+
 class Augmenter:
     """Changes one set of frames. Its random numbers follow from `seed` alone."""
 
@@ -34,15 +41,17 @@ class Augmenter:
 
     def __call__(self, shares: Tensor, transforms: Tensor) -> tuple[Tensor, Tensor]:
         """The images, and each class's share of each pixel. Outside a frame is black background."""
-        planes = torch.cat([self._images, shares[:, 1:]], 1)
-        planes = F.grid_sample(planes, self._grid(transforms), align_corners=False)
-        images, shares = planes.tensor_split([self._images.shape[1]], 1)
+        grid = self._grid(transforms)
+        images, shares = (
+            F.grid_sample(planes, grid, align_corners=False)
+            for planes in (self._images, shares[:, 1:])
+        )
         return self._relit(images), torch.cat([1 - shares.sum(1, keepdim=True), shares], 1)
 
     def _uniform(self, *shape: int) -> Tensor:
         """From -1 to 1, for each frame."""
         size, device = (len(self._images), *shape), self._images.device
-        return 2 * torch.rand(size, generator=self._random, device=device) - 1
+        return torch.rand(size, generator=self._random, device=device).mul_(2).sub_(1)
 
     def _factor(self, most: float) -> Tensor:
         """From 1 / (1 + most) to 1 + most."""
@@ -52,10 +61,7 @@ class Augmenter:
         size, device = (len(self._images), planes, cells, cells), self._images.device
         coarse = torch.randn(size, generator=self._random, device=device)
         # Resizing is linear, and as two small products far quicker than `interpolate`.
-        unit = torch.eye(cells, device=device)[None, None]
-        down, along = (
-            F.interpolate(unit, (side, cells), mode=mode)[0, 0] for side in self._images.shape[2:]
-        )
+        down, along = (_enlarging(cells, side, mode, device) for side in self._images.shape[2:])
         return down @ coarse @ along.T
 
     def _grid(self, transforms: Tensor) -> Tensor:
@@ -81,18 +87,19 @@ class Augmenter:
         return grid.movedim(1, 3)
 
     def _relit(self, images: Tensor) -> Tensor:
+        """Changes them in place."""
         settings = self._settings
         if settings.gamma:
             # About each frame's own range, so that any scale of grey levels will do.
             low = images.amin((2, 3), keepdim=True)
             spread = (images.amax((2, 3), keepdim=True) - low).clamp(min=1e-12)
-            logarithm = (images - low).div_(spread).clamp_(min=1e-12).log_()
+            logarithm = images.sub_(low).div_(spread).clamp_(min=1e-12).log_()
             images = logarithm.mul_(self._factor(settings.gamma)).exp_().mul_(spread).add_(low)
         if settings.gain:
-            images = images * self._factor(settings.gain)
+            images *= self._factor(settings.gain)
         if settings.shading:
-            images = images * (settings.shading * self._smooth(1, SHADING_CELLS, "bilinear")).exp()
+            images *= self._smooth(1, SHADING_CELLS, "bilinear").mul_(settings.shading).exp_()
         if settings.noise:
             deviation = settings.noise * self._uniform(1, 1, 1).abs()
-            images = images * (1 + deviation * math.sqrt(3) * self._uniform(*images.shape[1:]))
+            images *= self._uniform(*images.shape[1:]).mul_(deviation * math.sqrt(3)).add_(1)
         return images

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,7 +40,8 @@ class Examples(NamedTuple):
     def shares(self, chosen: Tensor) -> Tensor:
         """Each class's share of each pixel of these frames, and then what is ignored."""
         labels = self.labels.index_select(0, chosen)
-        return one_hot(labels, self.planes) if labels.shape[1] == 1 else labels / FULL_SHARE
+        is_soft = labels.shape[1] > 1
+        return labels.float().div_(FULL_SHARE) if is_soft else one_hot(labels, self.planes)
 
 
 class Validation(NamedTuple):
@@ -61,20 +63,44 @@ def resize(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
     return resized.view(*planes.shape[:2], *shape)
 
 
+def resize_scores(scores: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """`resize`, up to rounding. On a CPU, blending whole rows enlarges up to 4 times faster."""
+    height, width = scores.shape[2:]
+    if not scores.is_cpu or shape[0] <= height or shape[1] < width:
+        return resize(scores, shape)
+    rows = resize(scores, (height, shape[1])).flatten(0, 1)
+    above, below, share = _rows_around(height, shape[0])
+    blended = rows.index_select(1, above).lerp_(rows.index_select(1, below), share)
+    return blended.view(*scores.shape[:2], *shape)
+
+
+@lru_cache(64)
+def _rows_around(old: int, new: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For each new row, the old ones above and below it, and the second's share."""
+    places = ((torch.arange(new, dtype=torch.float64) + 0.5) * old / new - 0.5).clamp(0, old - 1)
+    return places.floor().long(), places.ceil().long(), places.frac().float()[:, None]
+
+
 def one_hot(labels: Tensor, classes: int) -> Tensor:
     numbers = torch.arange(classes, dtype=torch.uint8, device=labels.device)
     return (labels == numbers.view(-1, 1, 1)).float()
 
 
+def quickest(*tensors: Tensor) -> tuple[Any, ...]:
+    """A library, and the tensors as its arrays. On a CPU, NumPy compares several times faster."""
+    return (np, *(t.numpy(force=True) for t in tensors)) if tensors[0].is_cpu else (torch, *tensors)
+
+
 def strongest(scores: Tensor) -> Tensor:
     """The first class with the highest score; on a CPU, many times faster than `argmax`."""
-    labels = torch.zeros_like(scores[:, :1], dtype=torch.uint8)
-    best = scores[:, :1]
-    for number in range(1, scores.shape[1]):
-        plane = scores[:, number : number + 1]
-        labels = torch.maximum(labels, (plane > best).to(torch.uint8) * number)
-        best = torch.maximum(best, plane)
-    return labels
+    library, planes = quickest(scores)
+    best = planes[:, :1]
+    labels = library.zeros_like(best, dtype=library.uint8)
+    for number in range(1, planes.shape[1]):
+        plane = planes[:, number : number + 1]
+        labels = library.maximum(labels, (plane > best).view(library.uint8) * number)
+        best = library.maximum(best, plane)
+    return torch.as_tensor(labels)
 
 
 def strongest_at(resized: Callable[[slice], Tensor], classes: int, shape: Sequence[int]) -> Tensor:

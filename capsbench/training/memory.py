@@ -1,4 +1,4 @@
-"""Measure a trial's peak memory: of the GPU's tensors, or on a CPU of the process."""
+"""Reuse memory, and measure a trial's peak: of the GPU's tensors, or on a CPU of the process."""
 
 import ctypes
 import gc
@@ -8,9 +8,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from capsbench.kernels.cpu.buffers import release_idle
+
+REUSED_BYTES = 2**25
 
 
 class MemoryMeter:
@@ -36,6 +39,14 @@ class MemoryMeter:
 
     def rise_mb(self) -> float:
         return self.peak_mb() + self._leftover_mb - self.start_mb
+
+
+def reuse_freed_memory() -> None:
+    """Spare each frame's temporary arrays the cost of fresh pages.
+
+    glibc keeps freed memory up to twice the size of the largest block that it has seen freed.
+    """
+    np.empty(REUSED_BYTES // 2, np.uint8)
 
 
 def leftover_mb() -> float:

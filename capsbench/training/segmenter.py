@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from capsbench.kernels.backends import TORCH
 from capsbench.models.networks.outputs import Outputs, outputs_of
 from capsbench.training.cuda import Replayed
-from capsbench.training.examples import Validation, resize, strongest_at
+from capsbench.training.examples import Validation, quickest, resize_scores, strongest_at
 from capsbench.training.normalising import deviation_and_mean, windowed
 from capsbench.training.settings import Train
 from capsbench.training.storage import Stack
@@ -92,11 +92,12 @@ class Segmenter(nn.Module):
 def _overlaps(scores: Tensor, true: Tensor) -> Tensor:
     """For each class but the background: the pixels in both masks, the found and the true."""
     classes, shape = scores.shape[1], true.shape[2:]
-    found = strongest_at(lambda some: resize(scores[:, some], shape), classes, shape)
+    found = strongest_at(lambda some: resize_scores(scores[:, some], shape), classes, shape)
+    library, found, true = quickest(found, true)
     # Ignored pixels have the number after the last class.
     found *= true <= classes - 1
     counts: list[Tensor] = []
     for number in range(1, classes):
         ours, theirs = found == number, true == number
-        counts += map(torch.count_nonzero, (ours & theirs, ours, theirs))
-    return torch.stack(counts).view(-1, 3)
+        counts += map(library.count_nonzero, (ours & theirs, ours, theirs))
+    return torch.stack(list(map(torch.as_tensor, counts))).view(-1, 3)

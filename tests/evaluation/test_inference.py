@@ -3,12 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from conftest import rings
+from conftest import backlog, rings
+from hypothesis import given
+from hypothesis import strategies as st
 
 from capsbench import build_model
+from capsbench.data.cases import Case
 from capsbench.evaluation.inference import classify, mean_scores, score_shares, shrunk
 from capsbench.evaluation.postprocess import Evaluate
-from capsbench.training.examples import resize
+from capsbench.execution.progress import Progress
+from capsbench.execution.task import Worker, run_task
+from capsbench.store.trials import TrialStore
+from capsbench.training.examples import resize, resize_scores
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 
@@ -46,6 +52,19 @@ def test_images_share_a_batch_only_where_the_fused_layers_run(model, precision, 
     segmenter.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     list(classify(np.ones((3, 20, 20), np.float32), [(segmenter, Evaluate())]))
     assert segmenter.kernel_in_use() == (kernel, None) and seen == batches
+
+
+@given(*[st.tuples(st.integers(1, 70), st.integers(1, 70))] * 2)
+def test_scores_are_resized_as_images_are(old, new):
+    scores = torch.rand(2, 4, *old)[:, 1:]
+    torch.testing.assert_close(resize_scores(scores, new), resize(scores, new))
+
+
+def test_a_trial_reads_each_test_frame_once(study, tmp_path):
+    task, read = backlog(study()).ready[-1], []
+    worker = Worker(torch.device("cpu"), lambda case: read.append(case) or Case.load(case))
+    run_task(task, TrialStore(tmp_path), worker, Progress())
+    assert {read.count(case) for case in task.evaluations[0].cases} == {1}
 
 
 def test_every_network_counts_alike_whatever_its_size_and_mirroring():
