@@ -1,5 +1,6 @@
 """The list of commands."""
 
+import atexit
 import gc
 from typing import Annotated
 
@@ -35,6 +36,8 @@ def _options(
     # Imports and large plans make millions of lasting objects. At Python's default of 700, looking
     # for garbage among them takes a fifth of a command's time.
     gc.set_threshold(100_000)
+    # So does the last search among them, at exit.
+    atexit.register(gc.freeze)
 
 
 for command in (
