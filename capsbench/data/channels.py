@@ -1,14 +1,14 @@
 """What a network sees of a frame: its channels, and those of its neighbours."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from capsbench.data.images import count_frames, read_picture, without_suffix
+from capsbench.data.images import Picture, count_frames, read_picture, without_suffix
 from capsbench.errors import InputError
 from capsbench.hashing import stamp
 
@@ -57,12 +57,15 @@ def _next(frame: Frame, step: int) -> Frame | None:
 
 
 def read_channels(
-    frames: Sequence[Frame], channels: int, standardised: Sequence[bool] = ()
+    frames: Sequence[Frame],
+    channels: int,
+    standardised: Sequence[bool] = (),
+    read: Callable[[tuple[Path, ...], int | None], Picture] = read_picture,
 ) -> np.ndarray:
     """Read frames as (frames x channels, rows, columns), or (rows, columns) for one."""
     parts: list[np.ndarray] = []
     for frame in frames:
-        planes = _planes(frame, channels)
+        planes = _planes(read(*frame), frame.files[0], channels)
         if parts and planes.shape != parts[0].shape:
             other = frames[0].files[0].name
             raise InputError(
@@ -78,14 +81,13 @@ def read_channels(
     return parts[0][0] if len(parts) * channels == 1 else np.concatenate(parts)
 
 
-def _planes(frame: Frame, channels: int) -> np.ndarray:
-    """Read a frame with this many channels. Colours become grey, or grey is repeated."""
-    picture = read_picture(*frame)
+def _planes(picture: Picture, file: Path, channels: int) -> np.ndarray:
+    """The picture with this many channels. Colours become grey, or grey is repeated."""
     if channels == 1:
         return picture.grey[None]
     if len(picture.channels) not in (1, channels):
         found = len(picture.channels)
-        raise InputError(f"{frame.files[0]}: has {found} channels, where {channels} are expected")
+        raise InputError(f"{file}: has {found} channels, where {channels} are expected")
     return np.broadcast_to(picture.channels, (channels, *picture.grey.shape))
 
 
@@ -94,7 +96,7 @@ def _statistics(files: tuple[Path, ...], channels: int, version: object) -> np.n
     """Each channel's mean and deviation. Zeros are left out, as padding or a removed skull."""
     sums = np.zeros((3, channels))
     for place in range(count_frames(files[0])):
-        planes = _planes(Frame(files, place), channels).astype(np.float64)
+        planes = _planes(read_picture(files, place), files[0], channels).astype(np.float64)
         sums += [each.sum((1, 2)) for each in (planes != 0, planes, planes**2)]
     mean, square = sums[1:] / np.maximum(sums[0], 1)
     deviation = np.sqrt(np.maximum(square - mean**2, 0))

@@ -1,12 +1,11 @@
 """Choose a study's trials, and load their networks as one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 import torch
 from safetensors import SafetensorError
@@ -16,14 +15,13 @@ from capsbench.data.views import View
 from capsbench.errors import InputError, SettingError, suggest
 from capsbench.evaluation.postprocess import Evaluate
 from capsbench.kernels.devices import proven_device
-from capsbench.models.base import Model
+from capsbench.models.base import Model, Shape
 from capsbench.models.custom import Custom
 from capsbench.models.finder import Finder
 from capsbench.models.registry import read_model
 from capsbench.store.plan import PlannedTrial
 from capsbench.store.results import Results
 from capsbench.store.trials import REMEDY, WEIGHTS, TrialFolder, TrialStore
-from capsbench.training.examples import as_batch
 from capsbench.training.normalising import windowed
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
@@ -164,12 +162,14 @@ class Ensemble:
             remedy = "; run this from the folder that holds it" * (":" in method["model"])
             raise InputError(f"the {error}{remedy}") from None
 
-    def is_unfamiliar(self, image: np.ndarray) -> bool:
+    def is_unfamiliar(self, shrunk: Mapping[Shape, torch.Tensor]) -> bool:
         """Whether the grey levels are on quite another scale than the training frames'."""
         first = self.members[0][0]
-        if first.settings.normalise == "image" or not image.std():
+        image = shrunk[first.settings.shape]
+        # Resizing leaves a blank image flat only up to rounding.
+        if first.settings.normalise == "image" or image.std() <= 1e-5 * image.mean().abs():
             return False
-        seen = windowed(as_batch(image, first.mean.device), first.window)
+        seen = windowed(image, first.window)
         # A slice may lie outside a CT window, or at a volume's end.
         least = 0 if first.window is not None or self.view.standardised else 0.05
         return not least <= seen.std() / first.deviation.mean() < 20

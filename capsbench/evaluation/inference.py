@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import islice
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +34,17 @@ def shrunk(images: Tensor, members: Members, resize: Resize = resize) -> dict[Sh
     return {shape: resize(images, shape) for shape in shapes}
 
 
+class Input(NamedTuple):
+    images: dict[Shape, Tensor]
+    """One image, `shrunk`."""
+    shape: tuple[int, ...]
+    """Its own height and width."""
+
+
+def as_input(image: np.ndarray, members: Members) -> Input:
+    return Input(shrunk(as_batch(image, members[0][0].mean.device), members), image.shape[-2:])
+
+
 def score_shares(
     images: Mapping[Shape, Tensor],
     members: Members,
@@ -57,13 +69,15 @@ def mean_scores(
 
 
 def classify(images: Iterable[np.ndarray], members: Members) -> Iterator[np.ndarray]:
+    return classify_inputs((as_input(image, members) for image in images), members)
+
+
+def classify_inputs(inputs: Iterator[Input], members: Members) -> Iterator[np.ndarray]:
     """For each image, the class with the highest mean score. Small ones run in batches."""
-    device = members[0][0].mean.device
     largest = max(math.prod(network.settings.shape) for network, _ in members)
     # Only the fused layers give an image the same bits whatever else is in its batch.
     is_fused = all(own.kernel_in_use()[0] == "fused-cpu" for own, _ in members)
     at_once = max(1, PIXELS_PER_INFERENCE_BATCH // largest) if is_fused else 1
-    inputs = ((shrunk(as_batch(image, device), members), image.shape[-2:]) for image in images)
     while batch := list(islice(inputs, at_once)):
         joined = {size: torch.cat([small[size] for small, _ in batch]) for size in batch[0][0]}
         shares = score_shares(joined, members)

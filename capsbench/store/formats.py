@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -23,6 +23,8 @@ _BLANK = "capsbench-crc32:00000000"
 _CHECKSUM = re.compile(rb"capsbench-crc32:([0-9a-f]{8})")
 LABELS = {FORMAT_KEY: str(FORMAT), "checksum": _BLANK}
 """The metadata of every file. `write_file` fills the checksum in."""
+
+Text = TypeVar("Text", pl.Series, pl.Expr)
 
 
 def _checksum(content: bytes, place: re.Match[bytes]) -> bytes:
@@ -129,6 +131,10 @@ def read_arrays(path: Location, remedy: str) -> tuple[Iterator[np.ndarray], dict
     return arrays(), facts
 
 
+def defused(text: Text) -> Text:
+    """With an apostrophe before text that a spreadsheet would run as a formula."""
+    return text.str.replace(r"^\s*[=+\-@]", "'$0")
+
+
 def as_csv(table: pl.DataFrame) -> str:
-    """Format as CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
-    return table.with_columns(pl.col(pl.String).str.replace(r"^\s*[=+\-@]", "'$0")).write_csv()
+    return table.with_columns(defused(pl.col(pl.String))).write_csv()

@@ -22,7 +22,8 @@ from capsbench.data.channels import Frame
 from capsbench.data.images import read_picture
 from capsbench.data.loading import load_dataset
 from capsbench.evaluation.ensemble import Ensemble, choose_trials
-from capsbench.evaluation.prediction import check_neighbours, write_predictions
+from capsbench.evaluation.inputs import check_neighbours
+from capsbench.evaluation.prediction import write_predictions
 from capsbench.evaluation.scoring import score_folder
 from capsbench.files import silently
 from capsbench.kernels import reference

@@ -7,8 +7,11 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from capsbench import InputError
-from capsbench.evaluation.ensemble import choose_trials
-from capsbench.evaluation.prediction import contours, spacing_finder
+from capsbench.evaluation import inputs
+from capsbench.evaluation.ensemble import Ensemble, choose_trials
+from capsbench.evaluation.inputs import spacing_finder
+from capsbench.evaluation.prediction import contours, write_predictions
+from capsbench.files import silently
 from capsbench.ivus.contours import fill_contour
 
 
@@ -57,6 +60,35 @@ def test_the_winners_ensemble_measures_a_pullback_and_copies_no_patient_field(re
     assert len(outputs) == 5 and not any(
         b"Secret" in text for text in [*outputs, done.stdout.encode()]
     )
+
+
+def predict(results, images, to):
+    """The warnings, and each written file's content."""
+    ensemble = Ensemble(results, choose_trials(results, "unet", None, None).trials)
+    (data,), warnings = results.plan.data.values(), []
+    write_predictions(ensemble, data, images, to, None, {}, silently, warnings.append)
+    return warnings, {
+        file.relative_to(to).as_posix(): file.read_bytes() for file in to.rglob("*.*")
+    }
+
+
+def test_only_frames_that_find_no_room_are_decoded_twice(results, tmp_path, monkeypatch):
+    file = write_dicom(tmp_path / "pullback.dcm", np.stack([ring(seed)[0] for seed in range(5)]))
+    read, places = inputs.read_picture, []
+    monkeypatch.setattr(inputs, "read_picture", lambda f, n: places.append(n) or read(f, n))
+    all_kept = predict(results, file, tmp_path / "a")
+    assert places == [0, 1, 2, 3, 4]
+    monkeypatch.setattr(inputs, "room", lambda device: 3 * 4 * 16 * 16)
+    assert predict(results, file, tmp_path / "b") == all_kept
+    assert places[5:] == [0, 1, 2, 3, 4, 3, 4]
+
+
+def test_grey_levels_on_another_scale_are_named(results, tmp_path):
+    usual = ring(0)[0].astype("f4") / 255
+    for name, image in {"blank": 0 * usual + 0.3, "raw": 255 * usual, "usual": usual}.items():
+        np.save(tmp_path / f"{name}.npy", image)
+    (warning,), _ = predict(results, tmp_path, tmp_path / "new")
+    assert warning.startswith("1 frame(s), such as raw, have grey levels on another scale")
 
 
 def test_a_manifests_spacing_wins_as_in_a_study(data):
