@@ -19,6 +19,7 @@ COLOUR = 1 << 24
 MOST_VALUE = 65535
 SMALLEST_CLASS = 200
 SHADES_APART, SMALLEST_SHADE = 0.35, 12
+FEW_VALUES, FLAT_SHARE = 16, 0.95
 IN_FLAT_COLOURS = "a threshold would merge them; save the masks as PNG in flat colours"
 
 
@@ -84,6 +85,12 @@ def is_segmentation(path: Path) -> bool:
     """Whether it is a DICOM SEG."""
     with decoding(path):
         return format_of(path) == "dicom" and decoder("dicom_seg").is_segmentation(path)
+
+
+def looks_like_mask(path: Path) -> bool:
+    """Whether its middle frame is nearly all of a few values, as even a JPEG mask is."""
+    counts = np.sort(count_values(decode(path, count_frames(path) // 2).pixels)[1])
+    return bool(counts[-FEW_VALUES:].sum() >= FLAT_SHARE * counts.sum())
 
 
 def read_mask(path: Path, index: int | None, image: Path, rules: MaskRules) -> Mask:

@@ -18,7 +18,9 @@ from capsbench.data.images import (
     read_spacing,
     slice_spacing,
 )
-from capsbench.data.layouts import by_modality
+from capsbench.data.layouts import by_modality, masks_among
+from capsbench.data.masks import is_segmentation, looks_like_mask
+from capsbench.data.pairing import examples
 from capsbench.data.survey import attempt_each
 from capsbench.errors import InputError, refuse_all
 from capsbench.evaluation.ensemble import Ensemble
@@ -66,9 +68,6 @@ class Reader:
 
 
 def _files(images: Path, modalities: Sequence[str]) -> list[tuple[Path, ...]]:
-    if not images.exists():
-        raise InputError(f"{images}: no such file or folder")
-    images = next((images / name for name in IMAGE_FOLDERS if (images / name).is_dir()), images)
     files = image_files(images) if images.is_dir() else [images]
     if (listing := images / manifest.FILE_NAME).exists():
         # The dataset's masks may lie among its images.
@@ -84,21 +83,42 @@ def _files(images: Path, modalities: Sequence[str]) -> list[tuple[Path, ...]]:
     return found
 
 
+def _mask_test(images: Path, files: Sequence[Path]) -> Callable[[Path], bool]:
+    """Tells the masks in a folder that has no manifest. A name alone may mislead: t1, t1_post."""
+    if not images.is_dir() or (images / manifest.FILE_NAME).exists():
+        return lambda file: False
+    named = {images / mask for mask in masks_among([file.relative_to(images) for file in files])}
+    return lambda file: is_segmentation(file) or (file in named and looks_like_mask(file))
+
+
 def list_scans(
-    images: Path, modalities: Sequence[str], check: Callable[[Frame], None]
+    images: Path, modalities: Sequence[str], check: Callable[[Frame], None], warn: Warn
 ) -> dict[str, list[Frame]]:
     """By name, each frame alone and each volume's slices, once all have passed the check."""
+    if not images.exists():
+        raise InputError(f"{images}: no such file or folder")
+    folder = next((images / name for name in IMAGE_FOLDERS if (images / name).is_dir()), images)
+    groups = _files(folder, modalities)
+    is_mask = _mask_test(folder, [files[0] for files in groups])
 
     def scans_in(files: tuple[Path, ...]) -> list[list[Frame]]:
+        if is_mask(files[0]):
+            return []
         depth = count_frames(files[0])
         frames = [Frame(files, place if depth > 1 else None) for place in range(depth)]
         for frame in frames:
             check(frame)
         return [frames] if slice_spacing(files[0]) else [[frame] for frame in frames]
 
-    outcomes = list(attempt_each(scans_in, _files(images, modalities)))
+    outcomes = list(attempt_each(scans_in, groups))
     refuse_all(images, [str(each) for each in outcomes if isinstance(each, InputError)])
     scans = [scan for each in outcomes if isinstance(each, list) for scan in each]
+    if not scans:
+        raise InputError(f"{folder}: holds only masks; name the folder of their images")
+    if masks := [
+        g[0].relative_to(folder) for g, own in zip(groups, outcomes, strict=True) if not own
+    ]:
+        warn(f"skipped {len(masks):,} mask(s) among the images: {examples(masks)}")
     names = frame_names([(s[0].files[0], None if s[1:] else s[0].place) for s in scans])
     return dict(zip(names, scans, strict=True))
 

@@ -43,7 +43,7 @@ def write_predictions(
     require_empty(to)
     reuse_freed_memory()
     reader, spacing_of = Reader(ensemble, data), spacing_finder(images)
-    scans = list_scans(images, data.modalities, reader.check)
+    scans = list_scans(images, data.modalities, reader.check, warn)
     check_neighbours(images, scans, ensemble.view.context, warn)
     rows, unfamiliar = [], dict[str, None]()
     lumen, names = ivus.lumen_number(data.classes), defused(pl.Series(data.classes)).to_list()

@@ -15,6 +15,7 @@ from pydicom.encaps import encapsulate, generate_frames
 from capsbench import InputError
 from capsbench.data.images import read_picture, read_spacing
 from capsbench.data.loading import load_dataset
+from capsbench.evaluation.inputs import list_scans
 
 RAMP = np.arange(256, dtype="u1").reshape(16, 16)
 
@@ -167,6 +168,17 @@ def test_each_segment_lands_on_its_frames_and_is_known_by_its_label(tmp_path):
     segmentation(tmp_path / "y.dcm", "ab", [(n, first, 1, masks[0] >= n) for n in (1, 2)])
     with pytest.raises(InputError, match="classes overlap on frame 1"):
         load_dataset("d", tmp_path)
+
+
+def test_predict_skips_a_segmentation_whatever_its_name(tmp_path):
+    image, mask = ring(0)
+    file, warnings = dicom(tmp_path / "a.dcm", image[None]), []
+    segmentation(tmp_path / "b.dcm", ["core"], [(1, file, 1, mask == 1)])
+    assert list(list_scans(tmp_path, (), lambda frame: None, warnings.append)) == ["a"]
+    assert warnings == ["skipped 1 mask(s) among the images: b.dcm"]
+    file.unlink()
+    with pytest.raises(InputError, match="holds only masks"):
+        list_scans(tmp_path, (), lambda frame: None, print)
 
 
 def test_one_segmentation_serves_a_series_of_single_slices(tmp_path):

@@ -91,6 +91,31 @@ def test_grey_levels_on_another_scale_are_named(results, tmp_path):
     assert warning.startswith("1 frame(s), such as raw, have grey levels on another scale")
 
 
+@pytest.mark.parametrize("pattern", ["{}_mask.png", "masks/{}.png", "{}_drawn.png", "{}_gt.jpg"])
+def test_masks_among_the_images_are_skipped_and_named(results, tmp_path, pattern):
+    (tmp_path / "masks").mkdir()
+    for seed, name in enumerate("ab"):
+        image, mask = (Image.fromarray(each) for each in ring(seed))
+        image.save(tmp_path / f"{name}.png")
+        mask.point(lambda v: 255 * bool(v)).resize((600, 480), 0).save(
+            tmp_path / pattern.format(name)
+        )
+    warnings, files = predict(results, tmp_path, tmp_path / "new")
+    assert {name for name in files if name.endswith(".png")} == {"a.png", "b.png"}
+    assert warnings == [
+        f"skipped 2 mask(s) among the images: {', '.join(map(pattern.format, 'ab'))}"
+    ]
+    warnings, files = predict(results, tmp_path / pattern.format("a"), tmp_path / "one")
+    assert len(files) == 3 and not warnings
+
+
+def test_an_image_that_is_only_named_like_a_mask_is_segmented(results, tmp_path):
+    for seed, name in enumerate(["t1.png", "t1_post.png"]):
+        Image.fromarray(ring(seed)[0]).save(tmp_path / name)
+    warnings, files = predict(results, tmp_path, tmp_path / "new")
+    assert {"t1.png", "t1_post.png"} <= set(files) and not warnings
+
+
 def test_a_manifests_spacing_wins_as_in_a_study(data):
     listing = data / "manifest.csv"
     listing.write_text("image,mask,patient,spacing_mm\nimages/p0_0.png,masks/p0_0.png,a,0.1")
