@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 CAPSULES = ["3,5,7,9@64", "3,6,12,24,48@256", "4,9,14@180"]
@@ -25,6 +26,11 @@ def serve(case: str) -> None:
 
     from capsbench import build_model
 
+    with suppress(ImportError):
+        # As the training of a checkout that has it does.
+        from capsbench.training.memory import reuse_freed_memory
+
+        reuse_freed_memory()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)

@@ -23,7 +23,6 @@ from capsbench.outputs import filling, require_empty
 from capsbench.store.formats import as_csv, defused
 from capsbench.store.plan import DataSummary
 from capsbench.training.cuda import repeatable_float32
-from capsbench.training.memory import reuse_freed_memory
 
 MEASUREMENTS = "measurements.csv"
 
@@ -41,7 +40,6 @@ def write_predictions(
 ) -> int:
     """`data` is what the networks trained on. Returns the number of frames or volumes."""
     require_empty(to)
-    reuse_freed_memory()
     reader, spacing_of = Reader(ensemble, data), spacing_finder(images)
     scans = list_scans(images, data.modalities, reader.check, warn)
     check_neighbours(images, scans, ensemble.view.context, warn)

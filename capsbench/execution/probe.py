@@ -49,8 +49,9 @@ def probe(task: Task, worker: Worker, workers: int) -> Cost:
 
     def test() -> None:
         # Scoring a true mask costs about as much as a trained network's.
-        segment([worker.load(frames[0])[0]], [(segmenter, Evaluate())])
-        score_frame(worker.load(frames[0])[1], mask, frames[0])
+        image, true = worker.load(frames[0])
+        segment([image], [(segmenter, Evaluate())])
+        score_frame(true, mask, frames[0])
 
     mask = worker.load(frames[0])[1]
     return Cost(

@@ -33,7 +33,7 @@ from capsbench.training.cuda import graph_faults, repeatable_float32
 from capsbench.training.distributed import ALONE, WorkerGroup
 from capsbench.training.examples import Examples, Validation, prepare, prepare_validation
 from capsbench.training.loop import Training
-from capsbench.training.memory import MemoryMeter, reuse_freed_memory
+from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
 
@@ -67,7 +67,6 @@ def run_task(task: Task, store: TrialStore, worker: Worker, progress: Progress) 
         return worker.load(case)
 
     trial, watched = task.trial, Worker(worker.device, load, worker.group)
-    reuse_freed_memory()
     torch.manual_seed(trial.seed)
     random.seed(trial.seed)
     np.random.seed(trial.seed % 2**32)

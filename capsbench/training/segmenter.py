@@ -10,6 +10,7 @@ from capsbench.kernels.backends import TORCH
 from capsbench.models.networks.outputs import Outputs, outputs_of
 from capsbench.training.cuda import Replayed
 from capsbench.training.examples import Validation, quickest, resize_scores, strongest_at
+from capsbench.training.memory import reuse_freed_memory
 from capsbench.training.normalising import deviation_and_mean, windowed
 from capsbench.training.settings import Train
 from capsbench.training.storage import Stack
@@ -26,6 +27,7 @@ class Segmenter(nn.Module):
         self, network: nn.Module, train: Train, training_images: Stack, window: Tensor | None = None
     ) -> None:
         super().__init__()
+        reuse_freed_memory()
         self.network, self.settings, self.channels = network, train, training_images.shape[1]
         deviation, mean = deviation_and_mean(training_images, window)
         self.register_buffer("window", window)
