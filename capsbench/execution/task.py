@@ -23,7 +23,6 @@ from capsbench.evaluation.scoring import stored_scores
 from capsbench.execution.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from capsbench.execution.progress import Progress, StoppedError
 from capsbench.kernels.numerics import kernel_threads
-from capsbench.models.networks.matwo import kernel_in_use
 from capsbench.models.networks.workspace import Workspace
 from capsbench.planning.trials import Evaluation, Task, Trial
 from capsbench.store import formats, provenance, schemas
@@ -96,7 +95,7 @@ def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) 
     if trial.parent:
         load_weights(segmenter, store[trial.parent.id])
         examples = examples._replace(window=segmenter.window)
-    kernel, kernel_fault = kernel_in_use(segmenter.network)
+    kernel, kernel_fault = segmenter.kernel_in_use()
     if kernel_fault:
         progress.warn(kernel_fault)
     step = Step(segmenter, examples, trial.train, trial.loss, trial.lr, worker.group)
@@ -194,6 +193,7 @@ def _evaluate(
     must_stop: Callable[[], bool],
 ) -> None:
     files = store.evaluation(evaluation.trial_id, evaluation.id)
+    truths: dict[Case, _Packed] = {}
     if not files.path.exists():
         masks: list[Any] = []
         seconds: list[float] = []
@@ -203,7 +203,8 @@ def _evaluate(
             for case in scan:
                 if must_stop():
                     raise StoppedError
-                started, image = time.perf_counter(), load(case)[0]
+                started, (image, true) = time.perf_counter(), load(case)
+                truths[case] = _Packed(true)
                 seconds[-1] -= time.perf_counter() - started
                 yield image
 
@@ -213,7 +214,9 @@ def _evaluate(
             seconds[-1] += time.perf_counter()
             masks.append(_Packed(mask))
         files.write_masks(masks, inference_ms=1000 * median(seconds))
-    stored_scores(files, evaluation.cases, load)
+    stored_scores(
+        files, evaluation.cases, lambda case: np.asarray(truths[case]) if truths else load(case)[1]
+    )
 
 
 class _Packed:

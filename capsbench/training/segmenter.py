@@ -1,13 +1,16 @@
 """A network together with the size, normalisation and precision that it was trained under."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 
+from capsbench.kernels.backends import TORCH
 from capsbench.models.networks.outputs import Outputs, outputs_of
 from capsbench.training.cuda import Replayed
-from capsbench.training.examples import Validation, resize, strongest_at
+from capsbench.training.examples import Validation, quickest, resize_scores, strongest_at
+from capsbench.training.memory import reuse_freed_memory
 from capsbench.training.normalising import deviation_and_mean, windowed
 from capsbench.training.settings import Train
 from capsbench.training.storage import Stack
@@ -24,6 +27,7 @@ class Segmenter(nn.Module):
         self, network: nn.Module, train: Train, training_images: Stack, window: Tensor | None = None
     ) -> None:
         super().__init__()
+        reuse_freed_memory()
         self.network, self.settings, self.channels = network, train, training_images.shape[1]
         deviation, mean = deviation_and_mean(training_images, window)
         self.register_buffer("window", window)
@@ -46,11 +50,22 @@ class Segmenter(nn.Module):
         images = (images - mean) / deviation
         if self.settings.precision == "float32":
             return outputs_of(self.network, images)
-        # A CUDA graph cannot hold autocast's cache.
-        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+        with self._precision():
             return outputs_of(self.network, images).map(
                 lambda t: t.float() if t.is_floating_point() else t
             )
+
+    def _precision(self) -> AbstractContextManager[object]:
+        if self.settings.precision == "float32":
+            return nullcontext()
+        # A CUDA graph cannot hold autocast's cache.
+        return torch.autocast(self.mean.device.type, torch.bfloat16, cache_enabled=False)
+
+    def kernel_in_use(self) -> tuple[str, str | None]:
+        """What computes the network's layers, and the fault if that is a stand-in."""
+        with self._precision():
+            backend = getattr(self.network, "backend", TORCH)
+        return backend.name, backend.fault
 
     def copy_weights(self) -> dict[str, Tensor]:
         dense = torch.contiguous_format
@@ -79,11 +94,12 @@ class Segmenter(nn.Module):
 def _overlaps(scores: Tensor, true: Tensor) -> Tensor:
     """For each class but the background: the pixels in both masks, the found and the true."""
     classes, shape = scores.shape[1], true.shape[2:]
-    found = strongest_at(lambda some: resize(scores[:, some], shape), classes, shape)
+    found = strongest_at(lambda some: resize_scores(scores[:, some], shape), classes, shape)
+    library, found, true = quickest(found, true)
     # Ignored pixels have the number after the last class.
     found *= true <= classes - 1
     counts: list[Tensor] = []
     for number in range(1, classes):
         ours, theirs = found == number, true == number
-        counts += map(torch.count_nonzero, (ours & theirs, ours, theirs))
-    return torch.stack(counts).view(-1, 3)
+        counts += map(library.count_nonzero, (ours & theirs, ours, theirs))
+    return torch.stack(list(map(torch.as_tensor, counts))).view(-1, 3)

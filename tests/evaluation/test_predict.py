@@ -7,8 +7,11 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from capsbench import InputError
-from capsbench.evaluation.ensemble import choose_trials
-from capsbench.evaluation.prediction import contours, spacing_finder
+from capsbench.evaluation import inputs
+from capsbench.evaluation.ensemble import Ensemble, choose_trials
+from capsbench.evaluation.inputs import spacing_finder
+from capsbench.evaluation.prediction import contours, write_predictions
+from capsbench.files import silently
 from capsbench.ivus.contours import fill_contour
 
 
@@ -57,6 +60,60 @@ def test_the_winners_ensemble_measures_a_pullback_and_copies_no_patient_field(re
     assert len(outputs) == 5 and not any(
         b"Secret" in text for text in [*outputs, done.stdout.encode()]
     )
+
+
+def predict(results, images, to):
+    """The warnings, and each written file's content."""
+    ensemble = Ensemble(results, choose_trials(results, "unet", None, None).trials)
+    (data,), warnings = results.plan.data.values(), []
+    write_predictions(ensemble, data, images, to, None, {}, silently, warnings.append)
+    return warnings, {
+        file.relative_to(to).as_posix(): file.read_bytes() for file in to.rglob("*.*")
+    }
+
+
+def test_only_frames_that_find_no_room_are_decoded_twice(results, tmp_path, monkeypatch):
+    file = write_dicom(tmp_path / "pullback.dcm", np.stack([ring(seed)[0] for seed in range(5)]))
+    read, places = inputs.read_picture, []
+    monkeypatch.setattr(inputs, "read_picture", lambda f, n: places.append(n) or read(f, n))
+    all_kept = predict(results, file, tmp_path / "a")
+    assert places == [0, 1, 2, 3, 4]
+    monkeypatch.setattr(inputs, "room", lambda device: 3 * 4 * 16 * 16)
+    assert predict(results, file, tmp_path / "b") == all_kept
+    assert places[5:] == [0, 1, 2, 3, 4, 3, 4]
+
+
+def test_grey_levels_on_another_scale_are_named(results, tmp_path):
+    usual = ring(0)[0].astype("f4") / 255
+    for name, image in {"blank": 0 * usual + 0.3, "raw": 255 * usual, "usual": usual}.items():
+        np.save(tmp_path / f"{name}.npy", image)
+    (warning,), _ = predict(results, tmp_path, tmp_path / "new")
+    assert warning.startswith("1 frame(s), such as raw, have grey levels on another scale")
+
+
+@pytest.mark.parametrize("pattern", ["{}_mask.png", "masks/{}.png", "{}_drawn.png", "{}_gt.jpg"])
+def test_masks_among_the_images_are_skipped_and_named(results, tmp_path, pattern):
+    (tmp_path / "masks").mkdir()
+    for seed, name in enumerate("ab"):
+        image, mask = (Image.fromarray(each) for each in ring(seed))
+        image.save(tmp_path / f"{name}.png")
+        mask.point(lambda v: 255 * bool(v)).resize((600, 480), 0).save(
+            tmp_path / pattern.format(name)
+        )
+    warnings, files = predict(results, tmp_path, tmp_path / "new")
+    assert {name for name in files if name.endswith(".png")} == {"a.png", "b.png"}
+    assert warnings == [
+        f"skipped 2 mask(s) among the images: {', '.join(map(pattern.format, 'ab'))}"
+    ]
+    warnings, files = predict(results, tmp_path / pattern.format("a"), tmp_path / "one")
+    assert len(files) == 3 and not warnings
+
+
+def test_an_image_that_is_only_named_like_a_mask_is_segmented(results, tmp_path):
+    for seed, name in enumerate(["t1.png", "t1_post.png"]):
+        Image.fromarray(ring(seed)[0]).save(tmp_path / name)
+    warnings, files = predict(results, tmp_path, tmp_path / "new")
+    assert {"t1.png", "t1_post.png"} <= set(files) and not warnings
 
 
 def test_a_manifests_spacing_wins_as_in_a_study(data):

@@ -52,6 +52,11 @@ def test_one_unlucky_draw_of_operands_does_not_fail_a_kernel(spoilt, passes):
     assert (error <= selfcheck.TOLERANCE) == passes
 
 
+def test_the_kernel_column_follows_the_precision(study):
+    folds = run_in_process(study(train="{size: 16, steps: 2, precision: bfloat16}")).folds
+    assert dict(folds["method", "kernel"].rows()) == {"unet": "torch", "capsnet": "fused-cpu"}
+
+
 def test_the_check_works_during_inference_and_draws_no_random_numbers():
     model, images = build_model(CAPSULES, 3), torch.rand(1, 1, 8, 8)
     state = torch.get_rng_state()
