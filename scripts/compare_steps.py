@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 CAPSULES = ["3,5,7,9@64", "3,6,12,24,48@256", "4,9,14@180"]
@@ -26,11 +25,8 @@ def serve(case: str) -> None:
 
     from capsbench import build_model
 
-    with suppress(ImportError):
-        # As the training of a checkout that has it does.
-        from capsbench.training.memory import reuse_freed_memory
-
-        reuse_freed_memory()
+    # Once a large block has been freed, as in any real trial, glibc keeps freed memory for reuse.
+    torch.empty(2**24, dtype=torch.uint8)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
