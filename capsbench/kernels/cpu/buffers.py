@@ -17,7 +17,7 @@ _idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)
 def allocate(*shape: int) -> Tensor:
     size = 4 * math.prod(shape)
     if size < SMALLEST_RECYCLED_BYTES:
-        return torch.from_numpy(np.empty(shape, np.float32))
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
     try:
         block = _idle[size].pop()
     except IndexError:

@@ -44,7 +44,7 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int)
                 output, scratch.zeros if backward else scratch.discard, spec.input_entries
             )
             ahead.clear()
-            ahead.add(output, tile.next_region())
+            ahead.add(output, tile.following(output).region())
             ahead.spread_over(output.types)
             for kind in loop(output.types):
                 ahead.fetch()

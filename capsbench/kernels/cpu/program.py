@@ -77,13 +77,14 @@ class _Layer:
         return self._scratch.size
 
     def _look_ahead(self, tile: Tile) -> None:
-        ahead, (inputs, gradients) = self._lookahead, self._window.next_regions(tile)
+        tile = tile.following(self._output)
+        ahead, (inputs, gradients) = self._lookahead, self._window.regions(tile)
         ahead.clear()
         for source in self._arguments.sources(self._source_count):
             ahead.add(source.image, inputs)
             if self._backward:
                 ahead.add(source.gradient, gradients)
-        ahead.add(self._output, tile.next_region())
+        ahead.add(self._output, tile.region())
         fetches = self._window.fetches + 1 + self._backward
         ahead.spread_over(self._children * self._output.types * fetches)
 

@@ -26,8 +26,8 @@ class SingleTap:
     def taps(spec: LayerSpec) -> Transform:
         return Transform(np.eye(spec.window))
 
-    def next_regions(self, tile: Tile) -> tuple[Region, Region]:
-        return (region := tile.next_region(self._spec.stride)), region
+    def regions(self, tile: Tile) -> tuple[Region, Region]:
+        return (region := tile.region(self._spec.stride)), region
 
     def gather(self, tile: Tile, source: Source) -> None:
         spec = self._spec

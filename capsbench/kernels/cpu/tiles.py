@@ -48,7 +48,7 @@ class Region(NamedTuple):
     top: Int
     left: Int
     rows: int
-    columns: int
+    columns: Index
 
 
 class Source(NamedTuple):
@@ -129,9 +129,15 @@ class Tile:
         }
         return [found[place] for place in places]
 
-    def next_region(self, shrink: int = 1) -> Region:
-        """The next tile's pixels, in an image that is `shrink` times smaller than the output."""
-        top, left = self.top // shrink, (self.left + TILE_COLUMNS) // shrink
+    def following(self, image: Image) -> "Tile":
+        """The next in its row, or else the first of the next row."""
+        in_row = (left := self.left + TILE_COLUMNS).within(image.width)
+        top = in_row.choose(self.top, self.top + TILE_ROWS)
+        return Tile(self.sample, top, in_row.choose(left, 0))
+
+    def region(self, shrink: int = 1) -> Region:
+        """Its pixels, in an image that is `shrink` times smaller than the output."""
+        top, left = self.top // shrink, self.left // shrink
         return Region(self.sample, top, left, TILE_ROWS // shrink, TILE_COLUMNS // shrink)
 
     def coordinates(self, image: Image) -> tuple[Vector, Vector]:

@@ -97,11 +97,13 @@ class SlidingWindow:
         top = tile.top // TILE_ROWS * self._rows.step + self._rows.first
         return top, number * self._columns.step + (self._columns.first - self._unused)
 
-    def next_regions(self, tile: Tile) -> tuple[Region, ...]:
-        """What the next tile gathers from, and what it scatters to."""
-        corners = (self._corner(tile, self._number(tile) + 1 - back) for back in (0, self.margin))
-        size = self._rows.inputs, self._columns.step
-        return tuple(Region(tile.sample, *corner, *size) for corner in corners)
+    def regions(self, tile: Tile) -> tuple[Region, Region]:
+        """What a tile gathers from, with the margin before a row's first, and scatters to."""
+        number, rows, step = self._number(tile), self._rows.inputs, self._columns.step
+        (top, left), starts_row = self._corner(tile, number), tile.left.within(1)
+        start = starts_row.choose(0, left)
+        inputs = Region(tile.sample, top, start, rows, left + step - start)
+        return inputs, Region(tile.sample, *self._corner(tile, number - self.margin), rows, step)
 
     def _block_columns(self, tile: Tile, number: Int) -> Iterator[tuple[Int, Int]]:
         """Loop over a block's columns, each with its x in the input."""
