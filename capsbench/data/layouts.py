@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -32,8 +32,8 @@ def _stem(path: Path) -> str:
     return path.stem.removeprefix("lum_") if path.suffix == ".txt" else without_suffix(path).name
 
 
-def masks_among(files: Sequence[Path]) -> set[Path]:
-    """Pick the masks: by folder name, else by a word such as 'mask', else by a suffix."""
+def _named_like_masks(files: Sequence[Path], ignored: set[str]) -> Iterator[set[Path]]:
+    """By folder name, by a word such as 'mask' that is not `ignored`, and by a suffix."""
 
     def is_of_masks(folder: str) -> bool:
         own = words(folder)
@@ -46,17 +46,25 @@ def masks_among(files: Sequence[Path]) -> set[Path]:
                 return is_of_masks(folder)
         return False
 
-    shared = _in_all(words(path.name) for path in files)
     stems = {path.with_name(_stem(path)) for path in files}
     tests: list[Callable[[Path], bool]] = [
         is_in_mask_folder,
-        lambda path: any(map(_MASK_WORD.fullmatch, set(words(path.name)) - shared)),
+        lambda path: any(map(_MASK_WORD.fullmatch, set(words(path.name)) - ignored)),
         lambda path: any(path.with_name(each) in stems for each in _shortened(_stem(path))),
     ]
-    for test in tests:
-        if 0 < len(found := set(filter(test, files))) < len(files):
-            return found
-    return set()
+    return (set(filter(test, files)) for test in tests)
+
+
+def masks_among(files: Sequence[Path]) -> set[Path]:
+    """Pick the masks, by the first rule that tells some of the files from the others."""
+    shared = _in_all(words(path.name) for path in files)
+    picks = _named_like_masks(files, shared)
+    return next((found for found in picks if 0 < len(found) < len(files)), set())
+
+
+def possible_masks(files: Sequence[Path]) -> set[Path]:
+    """The files that any rule would pick."""
+    return set().union(*_named_like_masks(files, set()))
 
 
 def _in_all(lists: Iterable[Words]) -> set[str]:

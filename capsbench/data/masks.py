@@ -19,7 +19,7 @@ COLOUR = 1 << 24
 MOST_VALUE = 65535
 SMALLEST_CLASS = 200
 SHADES_APART, SMALLEST_SHADE = 0.35, 12
-FEW_VALUES, FLAT_SHARE = 16, 0.95
+FEW_VALUES, FLAT_SHARE, FLAT_FOREGROUND_SHARE = 16, 0.95, 0.7
 IN_FLAT_COLOURS = "a threshold would merge them; save the masks as PNG in flat colours"
 
 
@@ -90,7 +90,9 @@ def is_segmentation(path: Path) -> bool:
 def looks_like_mask(path: Path) -> bool:
     """Whether its middle frame is nearly all of a few values, as even a JPEG mask is."""
     counts = np.sort(count_values(decode(path, count_frames(path) // 2).pixels)[1])
-    return bool(counts[-FEW_VALUES:].sum() >= FLAT_SHARE * counts.sum())
+    # An image may be mostly one black, too.
+    shares = zip((counts, counts[:-1]), (FLAT_SHARE, FLAT_FOREGROUND_SHARE), strict=True)
+    return all(own[-FEW_VALUES:].sum() >= share * own.sum() for own, share in shares)
 
 
 def read_mask(path: Path, index: int | None, image: Path, rules: MaskRules) -> Mask:

@@ -18,7 +18,7 @@ from capsbench.data.images import (
     read_spacing,
     slice_spacing,
 )
-from capsbench.data.layouts import by_modality, masks_among
+from capsbench.data.layouts import by_modality, possible_masks
 from capsbench.data.masks import is_segmentation, looks_like_mask
 from capsbench.data.pairing import examples
 from capsbench.data.survey import attempt_each
@@ -87,7 +87,7 @@ def _mask_test(images: Path, files: Sequence[Path]) -> Callable[[Path], bool]:
     """Tells the masks in a folder that has no manifest. A name alone may mislead: t1, t1_post."""
     if not images.is_dir() or (images / manifest.FILE_NAME).exists():
         return lambda file: False
-    named = {images / mask for mask in masks_among([file.relative_to(images) for file in files])}
+    named = {images / mask for mask in possible_masks([file.relative_to(images) for file in files])}
     return lambda file: is_segmentation(file) or (file in named and looks_like_mask(file))
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from capsbench.errors import SettingError, require
+from capsbench.models.imports import imported_names
 from capsbench.models.packages import (
     EXEMPT,
     installed_hash,
@@ -67,7 +68,9 @@ class Finder:
         if (known := (module, *_texts(args))) not in self._found:
             cause = f"names the module '{module}', which is neither beside the study nor installed"
             require(self._spec(module), key, cause)
-            code = self.extended(key, Code(self.folders[0]), [module], known[1:])
+            top = module.partition(".")[0]
+            names = [module, *users_packages(top, [top])]
+            code = self.extended(key, Code(self.folders[0]), names, known[1:])
             if not code.variables:
                 code = replace(code, text_hash=self._text_hash(module, code))
             self._found[known] = replace(code, packages=packages_of(target, args, code))
@@ -158,7 +161,7 @@ class Finder:
         if is_installed(place) or (spec.origin and place.suffix != ".py"):
             if top not in EXEMPT and top not in modules:
                 libraries |= {
-                    name: library_hash(name) for name in (top, *users_packages(top, [top]))
+                    name: library_hash(name) for name in (top, *users_packages("", [top]))
                 }
             return
         name, is_package = module if top in modules else top, bool(spec.submodule_search_locations)
@@ -224,13 +227,4 @@ def literals_in(source: ModuleSource) -> Iterator[str]:
 
 
 def _imports(name: str, source: ModuleSource) -> Iterator[str]:
-    package = name if source.is_package else name.rpartition(".")[0]
-    for node in _nodes(source):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from [base, *(f"{base}.{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
-            yield from (str(a.value) for a in node.args[:1] if isinstance(a, ast.Constant))
+    return imported_names(_nodes(source), name if source.is_package else name.rpartition(".")[0])

@@ -19,22 +19,26 @@ class Layer(NamedTuple):
     joins: bool = False
     length: int = 0
     """Of each parent, where capsules are vectors."""
-    sources: tuple[int, ...] = ()
-    """Its inputs: 0 is the primary capsules, and the layers' outputs are numbered from 1."""
     children: int = 0
     child_length: int = 0
 
 
-def _wired(types: int, layers: Iterable[Layer], length: int = 0) -> list[Layer]:
-    """Fill in each layer's sources and children, starting from the primary capsules."""
-    wired, counts, skips = [], [types], list[int]()
+def sources(layers: Iterable[Layer]) -> Iterator[tuple[int, ...]]:
+    """What each layer reads: 0 is the first layer's input, and outputs are numbered from 1."""
+    skips: list[int] = []
     for number, layer in enumerate(layers):
-        sources = (number, skips.pop()) if layer.joins else (number,)
-        children = sum(counts[source] for source in sources)
-        wired.append(layer._replace(sources=sources, children=children, child_length=length))
+        yield (number, skips.pop()) if layer.joins else (number,)
+        skips += [number + 1] * layer.skip
+
+
+def _wired(types: int, layers: list[Layer], length: int = 0) -> list[Layer]:
+    """Fill in each layer's children, starting from the primary capsules."""
+    wired, counts = [], [types]
+    for layer, own in zip(layers, sources(layers), strict=True):
+        children = sum(counts[number] for number in own)
+        wired.append(layer._replace(children=children, child_length=length))
         counts.append(layer.parents)
         length = layer.length
-        skips += [number + 1] * layer.skip
     return wired
 
 

@@ -1,9 +1,11 @@
 """Hash installed packages, and find and import those that are the user's own."""
 
+import ast
 import hashlib
 import importlib.util
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from capsbench.hashing import stamp
+from capsbench.models.imports import imported_names
 
 # As for the built-in models, another release of these retrains nothing.
 EXEMPT = {"torch", "numpy", "capsbench", *sys.stdlib_module_names}
@@ -22,7 +25,7 @@ _LIBRARIES = re.compile(
     r"|huggingface_hub|kornia|albumentations|dynamic_network_architectures|(pytorch_)?lightning"
     r"|einops|triton|numba|ray|scipy|skimage|sklearn|cv2|PIL|matplotlib|pandas|tqdm|wandb|mlflow"
 )
-_IMPORTS = re.compile(r"(?:^\s*(?:from|import)\s+|import_module\(f?['\"])(\w+)", re.MULTILINE)
+_COMPUTED_IMPORT = re.compile(r"import_module\(f['\"](\w+)")
 _MAY_READ = re.compile(r"\b(environ|getenv|expandvars)\b")
 
 
@@ -40,9 +43,7 @@ def _python_files(spec: ModuleSpec | None) -> list[Path]:
 
 def library_hash(name: str) -> str:
     """Hash an installed package's Python files."""
-    with suppress(ValueError):
-        return installed_hash(importlib.util.find_spec(name))
-    return ""
+    return installed_hash(_spec(name))
 
 
 def installed_hash(spec: ModuleSpec | None) -> str:
@@ -54,9 +55,18 @@ def _files_hash(files: tuple[tuple[Path, object], ...]) -> str:
     return hashlib.sha256(b"\0".join(file.read_bytes() for file, _ in files)).hexdigest()[:16]
 
 
-def _source(name: str) -> str:
+def _sources(name: str) -> list[str]:
     files = (file for file in _python_files(_spec(name)) if file.suffix == ".py")
-    return "\n".join(file.read_text("utf-8", "replace") for file in files)
+    return [file.read_text("utf-8-sig", "replace") for file in files]
+
+
+@cache
+def _imported_packages(source: str) -> set[str]:
+    names = _COMPUTED_IMPORT.findall(source)
+    # A package may hold a file that is never imported, such as a template.
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+        names += imported_names(ast.walk(ast.parse(source)), "")
+    return {name.partition(".")[0] for name in names} - {""}
 
 
 def site_folder(path: Path) -> Path | None:
@@ -95,8 +105,8 @@ def users_packages(named: str, imported: Iterable[str]) -> dict[str, str]:
     while waiting := waiting - seen:
         seen.add(name := waiting.pop())
         if _is_users(name, name == named):
-            sources[name] = _source(name)
-            waiting.update(_IMPORTS.findall(sources[name]))
+            sources[name] = "\n".join(texts := _sources(name))
+            waiting.update(*map(_imported_packages, texts))
     return sources
 
 
@@ -123,7 +133,7 @@ class PackageImport:
     def words(self) -> Iterator[str]:
         """Yield the quoted words in the packages' source, any of which may name a variable."""
         for name in self.names:
-            yield from re.findall(r"""['"](\w+)['"{]""", _source(name))
+            yield from re.findall(r"""['"](\w+)['"{]""", "\n".join(_sources(name)))
 
     def stop_sharing(self) -> None:
         if _shared.get(self._key) is self.modules:

@@ -86,14 +86,14 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
     return (labels == numbers.view(-1, 1, 1)).float()
 
 
-def quickest(*tensors: Tensor) -> tuple[Any, ...]:
+def with_array_library(*tensors: Tensor) -> tuple[Any, ...]:
     """A library, and the tensors as its arrays. On a CPU, NumPy compares several times faster."""
     return (np, *(t.numpy(force=True) for t in tensors)) if tensors[0].is_cpu else (torch, *tensors)
 
 
 def strongest(scores: Tensor) -> Tensor:
     """The first class with the highest score; on a CPU, many times faster than `argmax`."""
-    library, planes = quickest(scores)
+    library, planes = with_array_library(scores)
     best = planes[:, :1]
     labels = library.zeros_like(best, dtype=library.uint8)
     for number in range(1, planes.shape[1]):

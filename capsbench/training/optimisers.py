@@ -23,7 +23,7 @@ class Optimiser:
         """By their numbers, the moments of the parameters that have had a gradient."""
 
     def moments(self, number: int) -> dict[str, Tensor]:
-        """The fused updates need them laid out as their parameter is."""
+        """In the order that the fused updates take them, and laid out as their parameter is."""
         if number not in self.state:
             own = self.parameters[number]
             self.state[number] = (

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from capsbench.kernels.backends import TORCH
 from capsbench.models.networks.outputs import Outputs, outputs_of
 from capsbench.training.cuda import Replayed
-from capsbench.training.examples import Validation, quickest, resize_scores, strongest_at
+from capsbench.training.examples import Validation, resize_scores, strongest_at, with_array_library
 from capsbench.training.memory import reuse_freed_memory
 from capsbench.training.normalising import deviation_and_mean, windowed
 from capsbench.training.settings import Train
@@ -95,7 +95,7 @@ def _overlaps(scores: Tensor, true: Tensor) -> Tensor:
     """For each class but the background: the pixels in both masks, the found and the true."""
     classes, shape = scores.shape[1], true.shape[2:]
     found = strongest_at(lambda some: resize_scores(scores[:, some], shape), classes, shape)
-    library, found, true = quickest(found, true)
+    library, found, true = with_array_library(found, true)
     # Ignored pixels have the number after the last class.
     found *= true <= classes - 1
     counts: list[Tensor] = []

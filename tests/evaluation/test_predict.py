@@ -109,11 +109,24 @@ def test_masks_among_the_images_are_skipped_and_named(results, tmp_path, pattern
     assert len(files) == 3 and not warnings
 
 
-def test_an_image_that_is_only_named_like_a_mask_is_segmented(results, tmp_path):
+def test_masks_are_skipped_under_any_mixture_of_names(results, tmp_path):
+    (folder := tmp_path / "scans" / "masks").mkdir(parents=True)
+    image, mask = (Image.fromarray(each) for each in ring(0))
+    for name in ("masks/a.png", "b_mask.png"):
+        mask.save(folder.parent / name)
+    with pytest.raises(InputError, match="holds only masks"):
+        predict(results, folder.parent, tmp_path / "none")
+    image.save(folder.parent / "a.png")
+    (warning,), files = predict(results, folder.parent, tmp_path / "new")
+    assert warning.startswith("skipped 2 mask(s)") and "a.png" in files
+
+
+@pytest.mark.parametrize("black_border", [0, 200])
+def test_an_image_that_is_only_named_like_a_mask_is_segmented(results, tmp_path, black_border):
     for seed, name in enumerate(["t1.png", "t1_post.png"]):
-        Image.fromarray(ring(seed)[0]).save(tmp_path / name)
+        Image.fromarray(np.pad(ring(seed)[0], black_border)).save(tmp_path / name)
     warnings, files = predict(results, tmp_path, tmp_path / "new")
-    assert {"t1.png", "t1_post.png"} <= set(files) and not warnings
+    assert {"t1.png", "t1_post.png"} <= set(files) and "skipped" not in str(warnings)
 
 
 def test_a_manifests_spacing_wins_as_in_a_study(data):

@@ -212,6 +212,11 @@ class Doubled(CapsuleLayer):
         return 2 * super().forward(sources, backend)
 
 
+class DoubledWhenCalled(CapsuleLayer):
+    def __call__(self, *arguments, **named):
+        return 2 * super().__call__(*arguments, **named)
+
+
 def doubled(module, inputs, output):
     return 2 * output if isinstance(module, CapsuleLayer) and module.spec.scores else None
 
@@ -222,6 +227,7 @@ def doubled(module, inputs, output):
         lambda last: last.register_forward_hook(doubled),
         lambda last: torch.nn.modules.module.register_module_forward_hook(doubled),
         lambda last: setattr(last, "__class__", Doubled),
+        lambda last: setattr(last, "__class__", DoubledWhenCalled),
     ],
 )
 def test_a_users_change_to_a_layer_is_not_passed_over(change):

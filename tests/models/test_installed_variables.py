@@ -153,7 +153,7 @@ def test_a_variable_that_no_id_holds_is_not_read(install, naming, tmp_path):
 def test_the_code_of_an_own_package_that_only_another_imports_counts(
     install, naming, origin, retrains
 ):
-    install("lab", f"import helpers.parts\n{source()}")
+    install("lab", f"import math, helpers.parts\n{source()}")
     ids = set()
     for text in ("SCALE = 1", "SCALE = 22"):
         install("helpers", text, origin)

@@ -20,6 +20,8 @@ HUGE_PAGE_BYTES = 2**21
 CPU = torch.device("cpu")
 # Larger than any argument but an address.
 ADDRESS_STEP = 2**48
+# Where `plan_launch` puts the number of rows, and the totals' addresses, among the arguments.
+ROWS, TOTALS = 2, 3
 
 Shape = tuple[int, ...]
 
@@ -111,17 +113,17 @@ def _calls(
         for index, value in enumerate(values):
             call[index] = value
         call[0] = scratch + band * stride
-        call[1] = values[2] * place // (waves * bands)
-        call[2] = values[2] * (place + 1) // (waves * bands)
+        call[1] = values[ROWS] * place // (waves * bands)
+        call[2] = values[ROWS] * (place + 1) // (waves * bands)
         for index in range(len(sizes)):
-            call[3 + index] = sums[band, sizes[:index].sum() :].ctypes.data
+            call[TOTALS + index] = sums[band, sizes[:index].sum() :].ctypes.data
     return calls, sums
 
 
 @numba.njit(cache=True)
 def _add_up(sums: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
     for index, size in enumerate(sizes):
-        total = numba.carray(float_pointer(values[3 + index]), size)
+        total = numba.carray(float_pointer(values[TOTALS + index]), size)
         start, total[:] = sizes[:index].sum(), 0
         for band in range(len(sums)):
             own = sums[band, start:]

@@ -12,7 +12,7 @@ from torch import Tensor
 from capsbench.kernels import reference
 from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.launch import Launch, Shape, describe, plan_launch
-from capsbench.kernels.cpu.plan import Operands, Plan, Step
+from capsbench.kernels.cpu.plan import KernelPlan, Operands, PlannedLayer
 from capsbench.kernels.cpu.primary import primary_kernel
 from capsbench.kernels.cpu.program import layer_kernel, window_stage
 from capsbench.kernels.cpu.tiles import TILE_COLUMNS, TILE_ROWS
@@ -52,21 +52,21 @@ def network(
 
 
 @lru_cache(PLANS_KEPT)
-def _layer_plan(sources: tuple[Shape, ...], parents: int, spec: LayerSpec) -> Plan:
-    step = _layer_step(Link(spec, parents, tuple(range(len(sources)))), sources)
-    return Plan(sources, [step], training=True)
+def _layer_plan(sources: tuple[Shape, ...], parents: int, spec: LayerSpec) -> KernelPlan:
+    layer = _planned_layer(Link(spec, parents, tuple(range(len(sources)))), sources)
+    return KernelPlan(sources, [layer], training=True)
 
 
 @lru_cache(PLANS_KEPT)
 def _network_plan(
     images: Shape, types: int, spec: LayerSpec, links: tuple[Link, ...], training: bool
-) -> Plan:
+) -> KernelPlan:
     """All primary capsules have the identity as their pose, so it is filtered as one entry."""
-    steps = [_primary_step(images, types, replace(spec, scalar_pose=True))]
+    layers = [_planned_primary(images, types, replace(spec, scalar_pose=True))]
     for link in links:
         own = replace(link.spec, scalar_pose=link.sources == (0,))
-        steps.append(_layer_step(link._replace(spec=own), [step.output for step in steps]))
-    return Plan([], steps, training)
+        layers.append(_planned_layer(link._replace(spec=own), [layer.output for layer in layers]))
+    return KernelPlan([], layers, training)
 
 
 def _padding(images: Shape) -> list[int]:
@@ -75,19 +75,19 @@ def _padding(images: Shape) -> list[int]:
     return [edge, edge + -width % TILE_COLUMNS, edge, edge + -height % TILE_ROWS]
 
 
-def _primary_step(images: Shape, types: int, spec: LayerSpec) -> Step:
+def _planned_primary(images: Shape, types: int, spec: LayerSpec) -> PlannedLayer:
     (batch, channels, height, width), (left, right, top, bottom) = images, _padding(images)
     features = types * spec.appearance_size**2
     filters = (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW)
-    return Step(
-        partial(_launch_primary, spec),
+    return PlannedLayer(
+        partial(_prepare_primary, spec),
         output=(batch, height, width, types, spec.input_entries),
         weights=[filters, (features,), (types, *spec.pair_shapes.appearance)],
         constants=[(batch, channels, top + height + bottom, left + width + right)],
     )
 
 
-def _launch_primary(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
+def _prepare_primary(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
     (padded,), totals = operands.constants, operands.weight_gradients
     arguments = [weight.address for weight in operands.weights]
     arguments += [*describe(operands.output), padded.address, *padded.shape[2:]]
@@ -95,15 +95,15 @@ def _launch_primary(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[i
     return plan_launch(kernel, operands.output, totals, arguments)
 
 
-def _layer_step(link: Link, capsules: Sequence[Shape]) -> Step:
+def _planned_layer(link: Link, capsules: Sequence[Shape]) -> PlannedLayer:
     spec, (batch, *size, _, _) = link.spec, capsules[link.sources[-1]]
     children = sum(capsules[number][3] for number in link.sources)
     for _, height, width, _, entries in (capsules[number] for number in link.sources):
         if entries != spec.input_entries or height < size[0] or width < size[1]:
             raise ValueError(f"operands do not fit: a layer cannot read its sources under {spec}")
     uncut = [number for number in link.sources if [*capsules[number][1:3]] == size]
-    return Step(
-        partial(_launch_layer, spec),
+    return PlannedLayer(
+        partial(_prepare_layer, spec),
         output=(batch, *map(spec.output_size, size), link.parents, spec.output_entries),
         weights=[(children, link.parents, *shape) for shape in spec.pair_shapes],
         sources=link.sources,
@@ -111,7 +111,7 @@ def _layer_step(link: Link, capsules: Sequence[Shape]) -> Step:
     )
 
 
-def _launch_layer(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
+def _prepare_layer(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
     _, weights, sources, output, gradients, totals = operands
     (children, parents), (height, width) = weights[0].shape[:2], sources[-1].shape[1:3]
     # A softmax couples all parents. Otherwise the groups are as even as they can be.

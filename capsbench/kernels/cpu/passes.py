@@ -17,7 +17,7 @@ from capsbench.kernels.cpu.launch import ADDRESS_STEP, Launch, Place, Shape, lau
 
 
 class Pass:
-    """It works on the tensors that it is given, and on buffers that are numbered after them."""
+    """Launches on some `given` tensors, and on buffers of its own that are numbered after them."""
 
     def __init__(self, given: int) -> None:
         self._given = given

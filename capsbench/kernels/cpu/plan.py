@@ -25,38 +25,43 @@ class Operands(NamedTuple):
     weight_gradients: Sequence[Place] = ()
 
 
-class Step(NamedTuple):
+class PlannedLayer(NamedTuple):
     """One layer of a plan."""
 
-    launch: Callable[[Operands], tuple[Launch, list[int]]]
+    prepare: Callable[[Operands], tuple[Launch, list[int]]]
+    """Gives the launch on those operands, and its arguments."""
     output: Shape
     weights: Sequence[Shape]
     constants: Sequence[Shape] = ()
     """Operands that get no gradient."""
     sources: Sequence[int] = ()
-    """The capsules that it reads, numbered through the plan's inputs and then steps' outputs."""
+    """The capsules that it reads, numbered through the plan's inputs and then layers' outputs."""
     overwrites: Sequence[int] = ()
     """The sources whose whole gradient it sets. To the others' it adds, or sets only a part."""
 
 
-class Plan:
-    """Call it with the inputs, then each step's constants and weights, for the last output."""
+class KernelPlan:
+    """Call it with the inputs, then each layer's constants and weights, for the last output."""
 
-    def __init__(self, inputs: Sequence[Shape], steps: Sequence[Step], training: bool) -> None:
-        self._inputs, self._steps = len(inputs), steps
-        self._shapes = [*inputs, *(shape for s in steps for shape in (*s.constants, *s.weights))]
+    def __init__(
+        self, inputs: Sequence[Shape], layers: Sequence[PlannedLayer], training: bool
+    ) -> None:
+        self._inputs, self._layers = len(inputs), layers
+        self._shapes = [*inputs, *(shape for s in layers for shape in (*s.constants, *s.weights))]
         given = (Place(*each) for each in enumerate(self._shapes))
         capsules = [next(given) for _ in inputs]
         self.forward, self._operands = Pass(len(self._shapes)), list[Operands]()
-        for index, step in enumerate(steps):
-            later = {number for each in steps[index + 1 :] for number in each.sources}
+        for index, layer in enumerate(layers):
+            later = {number for each in layers[index + 1 :] for number in each.sources}
             # The last output gets the last buffer, and one of its own.
-            capsules.append((self.forward.reuse if later else self.forward.new)(step.output))
-            constants, weights = ([next(given) for _ in s] for s in (step.constants, step.weights))
-            sources = [capsules[number] for number in step.sources]
+            capsules.append((self.forward.reuse if later else self.forward.new)(layer.output))
+            constants, weights = (
+                [next(given) for _ in s] for s in (layer.constants, layer.weights)
+            )
+            sources = [capsules[number] for number in layer.sources]
             self._operands.append(Operands(constants, weights, sources, capsules[-1]))
-            self.forward.add(*step.launch(self._operands[-1]))
-            for number in () if training else set(step.sources) - later:
+            self.forward.add(*layer.prepare(self._operands[-1]))
+            for number in () if training else set(layer.sources) - later:
                 self.forward.release(capsules[number])
 
     @cached_property
@@ -67,14 +72,14 @@ class Plan:
         """
         last = self._operands[-1].output
         backward, gradients = Pass(last.number + 1), {last: last}
-        for step, operands in zip(self._steps[::-1], self._operands[::-1], strict=True):
+        for layer, operands in zip(self._layers[::-1], self._operands[::-1], strict=True):
             zeroed = []
-            for number, source in zip(step.sources, operands.sources, strict=True):
+            for number, source in zip(layer.sources, operands.sources, strict=True):
                 if source not in gradients:
                     is_input = number < self._inputs
                     gradients[source] = (backward.new if is_input else backward.reuse)(source.shape)
-                    zeroed += [] if number in step.overwrites else [gradients[source]]
-                elif number in step.overwrites:
+                    zeroed += [] if number in layer.overwrites else [gradients[source]]
+                elif number in layer.overwrites:
                     raise ValueError("a layer would overwrite the gradient from a later layer")
             gradients |= {weight: backward.new(weight.shape) for weight in operands.weights}
             operands = operands._replace(
@@ -82,7 +87,7 @@ class Plan:
                 source_gradients=[gradients[source] for source in operands.sources],
                 weight_gradients=[gradients[weight] for weight in operands.weights],
             )
-            backward.add(*step.launch(operands), zeroed)
+            backward.add(*layer.prepare(operands), zeroed)
             backward.release(operands.output)
         return backward, [gradients.get(Place(*each)) for each in enumerate(self._shapes)]
 
@@ -93,7 +98,7 @@ class Plan:
 
 class _Planned(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: Plan, *operands: Tensor) -> Tensor:
+    def forward(ctx: Any, plan: KernelPlan, *operands: Tensor) -> Tensor:
         *kept, output = plan.forward.run(operands)
         ctx.plan = plan
         ctx.save_for_backward(*kept)

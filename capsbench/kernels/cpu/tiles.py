@@ -97,8 +97,7 @@ class Scratch:
         return Buffer.vectors(self.reserve(math.prod(shape)), *shape)
 
     def floats(self, *shape: Any) -> Buffer:
-        """With room after them, for a vector that starts at the last."""
-        return Buffer.floats(self.reserve(math.prod(shape) // LANES + 2), *shape)
+        return Buffer.floats(self.reserve(math.prod(shape) // LANES + 1), *shape)
 
     @contextmanager
     def opened(self) -> Iterator[None]:

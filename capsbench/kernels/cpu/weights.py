@@ -41,6 +41,7 @@ class PairWeights:
         self.totals = scratch.floats(*pairs, stops[-1] if gradients else 0)
 
     def start(self) -> None:
+        """Find the taps, and zero the totals."""
         for child in loop(self._pairs[0]):
             for parent in loop(self._pairs[1]):
                 points = self._transform.to_points(_rows(self._given[0][child, parent]))

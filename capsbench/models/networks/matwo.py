@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from capsbench.kernels.backends import REFERENCE, Backend, fused_backend
 from capsbench.kernels.reference import class_scores, unit_columns
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
-from capsbench.models.layouts import lowest_layer
+from capsbench.models.layouts import lowest_layer, sources
 from capsbench.models.matwo import Matwo
 from capsbench.models.networks.outputs import Outputs
 from capsbench.models.networks.unet_fast import upsampled
@@ -49,8 +49,9 @@ _FORWARD = CapsuleLayer.forward
 
 def _is_plain(layer: nn.Module) -> TypeGuard[CapsuleLayer]:
     """Whether calling the layer would only run the `forward` above, with no hook around it."""
-    return getattr(layer.forward, "__func__", None) is _FORWARD and not (
-        layer._forward_pre_hooks
+    return type(layer) is CapsuleLayer and not (
+        getattr(layer.forward, "__func__", None) is not _FORWARD
+        or layer._forward_pre_hooks
         or layer._forward_hooks
         or layer._backward_pre_hooks
         or layer._backward_hooks
@@ -101,9 +102,9 @@ class MatwoCapsNet(nn.Module):
         if whole is None or images.requires_grad or len(modules) < len(self.layers):
             return deque(self._capsules(images), maxlen=1).pop()
         (images, *weights), links = self._primary_operands(images), list[Link]()
-        for layer, module in zip(self.layout, modules, strict=True):
+        for numbers, module in zip(sources(self.layout), modules, strict=True):
             weights += (own := module.weights())
-            links.append(Link(module.spec, own.bias.shape[-1], layer.sources))
+            links.append(Link(module.spec, own.bias.shape[-1], numbers))
         return whole(images, weights, self.capsule, tuple(links))
 
     def _scores(self, last: Tensor) -> Tensor:

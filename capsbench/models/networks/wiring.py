@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterable, Iterator
 
 from torch import Tensor
 
-from capsbench.models.layouts import Layer
+from capsbench.models.layouts import Layer, sources
 
 
 def run_layers(
-    layout: Iterable[Layer], modules: Iterable[Callable[[list[Tensor]], Tensor]], capsules: Tensor
+    layout: list[Layer], modules: Iterable[Callable[[list[Tensor]], Tensor]], capsules: Tensor
 ) -> Iterator[Tensor]:
     """Each layer's output in turn, as (batch, height, width, types, entries)."""
-    skips: list[Tensor] = []
-    for layer, module in zip(layout, modules, strict=True):
-        sources = [capsules]
-        if layer.joins:
-            skip = skips.pop()
-            # Upsampling adds a row or a column to an odd size.
-            if capsules.shape[1:3] != skip.shape[1:3]:
-                capsules = capsules[:, : skip.shape[1], : skip.shape[2]]
-            sources = [capsules, skip]
-        yield (capsules := module(sources))
-        if layer.skip:
-            skips.append(capsules)
+    wiring, kept = list(sources(layout)), {0: capsules}
+    for number, (own, module) in enumerate(zip(wiring, modules, strict=True), start=1):
+        # Upsampling adds a row or a column to an odd size.
+        size = kept[own[-1]].shape[1:3]
+        capsules = module([_cut(kept[each], *size) for each in own])
+        kept[number] = capsules
+        kept = {n: kept[n] for later in wiring[number:] for n in later if n in kept}
+        yield capsules
+
+
+def _cut(capsules: Tensor, height: int, width: int) -> Tensor:
+    return capsules if capsules.shape[1:3] == (height, width) else capsules[:, :height, :width]
