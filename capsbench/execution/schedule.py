@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,10 +67,14 @@ class Scheduler:
         # The worker ends with the call, which frees its memory on the card.
         probe = ray.remote(max_calls=1, max_retries=0, **needs)(Round.probe)
         probing = probe.remote(self._round(tasks, nodes))
-        # A trial that cannot even be probed says why when its turn comes.
-        with suppress(ray.exceptions.RayError):
+        try:
             costs = ray.get(probing, timeout=max(task.trial.train.stall_seconds for task in tasks))
-        ray.cancel(probing, force=True)
+        except ray.exceptions.GetTimeoutError:
+            # Only then, since cancelling a task that has just ended can abort Ray's driver.
+            ray.cancel(probing, force=True)
+        except ray.exceptions.RayError:
+            # A trial that cannot even be probed says why when its turn comes.
+            pass
         return costs, nodes.slots, str(allocation)
 
     def run(self, tasks: Sequence[Task]) -> None:
