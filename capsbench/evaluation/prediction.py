@@ -105,18 +105,30 @@ def contours(
     regions = ((name, mask == number) for number, name in enumerate(classes, start=1))
     names, numbers, points = list[str](), [np.empty(0, int)], [np.empty((0, 2))]
     for name, region in chain(regions, [] if vessel is None else [("vessel", vessel)]):
-        if not region.any():
-            continue
-        rows, columns = bounding_box(region)
-        # The padding closes outlines at the edge, and makes the coordinates 1-based.
-        lines: Any = contour_generator(z=np.pad(region[rows, columns], 1)).lines(0.5)
-        for number, line in enumerate(sorted(lines, key=len, reverse=True), start=1):
-            points.append(line[:-1] + np.array([columns.start, rows.start]))
-            names += [name] * len(points[-1])
-            numbers.append(np.full(len(points[-1]), number))
+        if region.any():
+            own_numbers, own_points = _outlines(region)
+            numbers.append(own_numbers)
+            points.append(own_points)
+            names += [name] * len(own_points)
     x, y = np.concatenate(points).T
     labels = {"class": pl.Series(names, dtype=pl.String), "contour": np.concatenate(numbers)}
     return pl.DataFrame({**labels, "x": x, "y": y})
+
+
+def _outlines(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's outline, numbered from the longest, and its x and y."""
+    rows, columns = bounding_box(region)
+    # The padding closes outlines at the edge, and makes the coordinates 1-based.
+    tracer: Any = contour_generator(
+        z=np.pad(region[rows, columns], 1), line_type="ChunkCombinedOffset"
+    )
+    (points,), (starts,) = tracer.lines(0.5)
+    # An outline ends with its first point again.
+    lengths = np.diff(starts.astype(int)) - 1
+    order = np.argsort(-lengths, kind="stable")
+    places = np.repeat(np.arange(len(order)), lengths := lengths[order])
+    chosen = np.arange(len(places)) + (starts[order] - (lengths.cumsum() - lengths))[places]
+    return places + 1, points.take(chosen, 0) + np.array([columns.start, rows.start])
 
 
 def areas(

@@ -58,7 +58,7 @@ def fused_backend(
         backend = load_backend(device)
         errors = [layer_error(backend.capsule_layer, spec, device) for spec in specs]
         if backend.network:
-            errors.append(network_error(backend.network, specs[0], device))
+            return backend, [*errors, network_error(backend.network, specs[0], device)]
         return backend, [*errors, primary_error(backend.primary_layer, specs[0], device)]
 
     return _proven(tried, REFERENCE, device.type)

@@ -28,20 +28,11 @@ def class_scores(pose: Tensor, appearance: Tensor) -> Tensor:
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
     """Map child capsules, given as one or more tensors to join by type, to their parents."""
-    children = torch.cat(list(sources), 3)
-    if spec.scalar_pose:
-        children = with_full_pose(children, spec)
-    filtered = filter_windows(children, weights.window, spec)
+    filtered = filter_windows(torch.cat(list(sources), 3), weights.window, spec)
     pose, appearance = route(*cast_votes(filtered, weights, spec), spec)
     if spec.scores:
         return class_scores(pose, appearance)
     return torch.cat([pose, appearance], -1)
-
-
-def with_full_pose(capsules: Tensor, spec: LayerSpec) -> Tensor:
-    """Turn the first entry into a pose, as that multiple of the identity."""
-    identity = torch.eye(spec.pose_size, device=capsules.device).flatten()
-    return torch.cat([capsules[..., :1] * identity, capsules[..., 1:]], -1)
 
 
 def filter_windows(children: Tensor, windows: Tensor, spec: LayerSpec) -> Tensor:
@@ -112,5 +103,9 @@ def primary_layer(
     features = F.conv2d(images, filters, biases, padding="same").relu()
     appearance = features.permute(0, 2, 3, 1).unflatten(-1, matrices.shape)
     appearance = squash(torch.einsum("nyxtrk,tkc->nyxtrc", appearance, matrices).flatten(-2))
-    pose = torch.eye(spec.pose_size, device=images.device).flatten()
+    return with_identity_pose(appearance, spec)
+
+
+def with_identity_pose(appearance: Tensor, spec: LayerSpec) -> Tensor:
+    pose = torch.eye(spec.pose_size, device=appearance.device).flatten()
     return torch.cat([pose.expand(*appearance.shape[:-1], -1), appearance], -1)

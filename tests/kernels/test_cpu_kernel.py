@@ -84,6 +84,19 @@ def test_any_size_matches_the_reference(spec, pixels, types, parents, threads):
     assert_matches_reference(spec, *operands(spec, pixels, types, parents))
 
 
+@given(
+    spec=st.sampled_from([LayerSpec(9, "same", 2, 4), LayerSpec(6, "up", 3, 3), VARIANT_SPECS[3]]),
+    width=st.integers(1, 30),
+    types=st.lists(st.integers(1, 6), min_size=1, max_size=3),
+    parents=st.sampled_from([1, 3, layer.FORWARD_GROUP + 1]),
+)
+def test_children_that_share_vectors_are_each_filtered_by_their_own_window(
+    spec, width, types, parents
+):
+    arguments = (*operands(spec, (1, 6, width), types, parents), spec)
+    assert_close(*([module.capsule_layer(*arguments)] for module in (layer, reference)))
+
+
 @pytest.mark.parametrize("window", [1, 3, 5, 7, 9])
 @pytest.mark.parametrize("resample", ["same", "down", "up"])
 def test_winograds_matrices_filter_as_the_window_does(window, resample):

@@ -14,13 +14,14 @@ from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.launch import Launch, Shape, describe, plan_launch
 from capsbench.kernels.cpu.plan import KernelPlan, Operands, PlannedLayer
 from capsbench.kernels.cpu.primary import primary_kernel
-from capsbench.kernels.cpu.program import layer_kernel, window_stage
+from capsbench.kernels.cpu.program import layer_kernel
+from capsbench.kernels.cpu.single_tap import is_single_tap
 from capsbench.kernels.cpu.tiles import TILE_COLUMNS, TILE_ROWS
 from capsbench.kernels.cpu.winograd import Axis
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
 
 # The most parents that share a child's patch while it is in the first-level cache.
-GROUP = 6
+FORWARD_GROUP, BACKWARD_GROUP = 12, 6
 PLANS_KEPT = 128
 
 
@@ -36,7 +37,9 @@ def primary_layer(
     """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
     if images.requires_grad:
         return reference.primary_layer(images, filters, biases, matrices, spec)
-    return reference.with_full_pose(network(images, [filters, biases, matrices], spec, ()), spec)
+    return reference.with_identity_pose(
+        network(images, [filters, biases, matrices], spec, ())[..., 1:], spec
+    )
 
 
 def network(
@@ -107,15 +110,17 @@ def _planned_layer(link: Link, capsules: Sequence[Shape]) -> PlannedLayer:
         output=(batch, *map(spec.output_size, size), link.parents, spec.output_entries),
         weights=[(children, link.parents, *shape) for shape in spec.pair_shapes],
         sources=link.sources,
-        overwrites=[] if window_stage(spec).adds_gradients else uncut,
+        # Under a sliding window, rows of tiles share inputs, and so add to their gradients.
+        overwrites=uncut if is_single_tap(spec) else [],
     )
 
 
 def _prepare_layer(spec: LayerSpec, operands: Operands) -> tuple[Launch, list[int]]:
     _, weights, sources, output, gradients, totals = operands
     (children, parents), (height, width) = weights[0].shape[:2], sources[-1].shape[1:3]
+    most = BACKWARD_GROUP if totals else FORWARD_GROUP
     # A softmax couples all parents. Otherwise the groups are as even as they can be.
-    groups = 1 if spec.routing == "dynamic" else math.ceil(parents / GROUP)
+    groups = 1 if spec.routing == "dynamic" else math.ceil(parents / most)
     arguments = [weight.address for weight in weights]
     arguments += [children, math.ceil(parents / groups), len(sources), *describe(output)]
     first_child = 0

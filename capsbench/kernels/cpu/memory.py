@@ -73,7 +73,7 @@ class Buffer:
         value = BUILDER.get().load(self._pointer, align=4)
         return Vector(value) if value.type == VECTOR else broadcast(value)
 
-    def read(self, items: slice) -> Block:
+    def read(self, items: slice | Index) -> Block:
         return self[items].load()
 
     def store(self, values: Block) -> None:

@@ -43,9 +43,8 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int)
             pixels = tile.pixels(
                 output, scratch.zeros if backward else scratch.discard, spec.input_entries
             )
-            ahead.clear()
-            ahead.add(output, tile.following(output).region())
-            ahead.spread_over(output.types)
+            with ahead.aimed_at(following := tile.following(output), output.types):
+                ahead.add(output, following.region())
             for kind in loop(output.types):
                 ahead.fetch()
                 capsules = of_type(pixels, kind)
@@ -66,8 +65,7 @@ class _Primary:
         self._size = spec.appearance_size**2
         self._channels, self.patch = channels, scratch.vectors(channels, TAPS)
         self._features, self._product = scratch.vectors(self._size), scratch.vectors(self._size)
-        self._capsule = scratch.vectors(spec.input_entries)
-        self._appearance = slice(1, 1 + self._size)
+        self._outer = scratch.vectors(self._size)
 
     def of_type(self, addresses: list[Int], kind: Index) -> list[Buffer]:
         shapes = (self._size, self._channels, TAPS), (self._size,), self._square
@@ -101,8 +99,8 @@ class _Primary:
         bias_totals: Buffer,
         matrix_totals: Buffer,
     ) -> None:
-        outer = self._capsule[self._appearance]
-        load_across([capsule[self._appearance] for capsule in capsules], outer)
+        outer = self._outer
+        load_across([capsule.after(1) for capsule in capsules], outer)
         factors = Squash.factor(self._product.load())
         fence()
         gradient = Squash.gradient(outer.load(), self._product, *factors).reshape(self._square)

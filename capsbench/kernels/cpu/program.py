@@ -4,14 +4,25 @@ A tile's children are filtered for a group of parents. Then each parent takes it
 them, alone or under dynamic routing with all others, so that they stay in the first-level cache.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 from capsbench.kernels.cpu.blocks import add_lane_sums, load_across, store_across
+from capsbench.kernels.cpu.filtering import Group
 from capsbench.kernels.cpu.lookahead import Lookahead
+from capsbench.kernels.cpu.packed_window import PackedWindow
 from capsbench.kernels.cpu.routing import Router
-from capsbench.kernels.cpu.simd import Int, fence, loop, when
-from capsbench.kernels.cpu.single_tap import SingleTap
-from capsbench.kernels.cpu.tiles import TILE_COLUMNS, Arguments, Scratch, Tile, of_type, tiles
+from capsbench.kernels.cpu.simd import LANES, Int, fence, loop, when
+from capsbench.kernels.cpu.single_tap import SingleTap, is_single_tap
+from capsbench.kernels.cpu.tiles import (
+    TILE_COLUMNS,
+    Arguments,
+    Scratch,
+    Source,
+    Tile,
+    of_type,
+    tiles,
+)
 from capsbench.kernels.cpu.votes import Votes
 from capsbench.kernels.cpu.weights import PairWeights
 from capsbench.kernels.cpu.window import SlidingWindow
@@ -21,11 +32,6 @@ from capsbench.kernels.spec import LayerSpec, Weights
 def layer_kernel(address: Int, spec: LayerSpec, backward: bool) -> Int:
     """Run a range of tile rows, and return the bytes of scratch memory that this takes."""
     return _Layer(Arguments(address), spec, backward).run()
-
-
-def window_stage(spec: LayerSpec) -> type[SlidingWindow | SingleTap]:
-    single = (spec.window, spec.resample) in ((1, "same"), (2, "up"))
-    return SingleTap if single and not spec.scalar_pose else SlidingWindow
 
 
 class _Layer:
@@ -38,9 +44,17 @@ class _Layer:
         self._output = arguments.image()
         pairs = (self._children, self._output.types)
         self._scratch = scratch = Scratch(scratch_address, sum(pairs) * spec.entries)
-        self._window = window_stage(spec)(spec, self._children, self._group, scratch, backward)
+        self._window: SingleTap | SlidingWindow | PackedWindow
+        self._window_back: SingleTap | SlidingWindow
+        if is_single_tap(spec):
+            self._window = self._window_back = SingleTap(spec, self._children, scratch, backward)
+        elif backward or spec.input_entries < LANES:
+            sliding = SlidingWindow(spec, self._children, self._group, scratch, backward)
+            self._window = self._window_back = sliding
+        else:
+            self._window = PackedWindow(spec, *pairs, self._group, scratch)
         self._coupled = self._group if spec.routing == "dynamic" else Int.of(1)
-        self._router = Router(spec, self._children, self._coupled, scratch)
+        self._router = Router(spec, self._children, self._coupled, scratch, backward)
         self._column_scales = scratch.vectors(self._coupled, self._children, spec.pose_size)
         self._coordinates = scratch.vectors(spec.pose_size, 2)
         self._lookahead = Lookahead(scratch, 4 * sum(pairs) * spec.entries)
@@ -61,7 +75,7 @@ class _Layer:
             self._coordinates.store(0)
             for tile in tiles(self._output, *self._rows, before=margin, after=after):
                 with when((tile.left + beyond).within(width + beyond)):
-                    for source in self._arguments.sources(self._source_count):
+                    for source in self._sources():
                         self._window.gather(tile, source)
                 with when(tile.left.within(width)):
                     self._coordinates[last].store(tile.coordinates(self._output))
@@ -70,30 +84,30 @@ class _Layer:
                         self._run_group(tile, first)
                 if self._backward:
                     with when(tile.left.within(width + beyond)):
-                        for source in self._arguments.sources(self._source_count):
-                            self._window.scatter(tile, source)
+                        for source in self._sources():
+                            self._window_back.scatter(tile, source)
             if self._backward:
                 self._pairs.finish()
         return self._scratch.size
 
+    def _sources(self) -> Iterator[Source]:
+        return self._arguments.sources(self._source_count)
+
     def _look_ahead(self, tile: Tile) -> None:
-        tile = tile.following(self._output)
-        ahead, (inputs, gradients) = self._lookahead, self._window.regions(tile)
-        ahead.clear()
-        for source in self._arguments.sources(self._source_count):
-            ahead.add(source.image, inputs)
-            if self._backward:
-                ahead.add(source.gradient, gradients)
-        ahead.add(self._output, tile.region())
-        fetches = self._window.fetches + 1 + self._backward
-        ahead.spread_over(self._children * self._output.types * fetches)
+        tile, ahead = tile.following(self._output), self._lookahead
+        # For each parent: while filtering, in each pass over its votes, and at its output.
+        fetches = self._window.fetches + self._children * (1 + self._backward) + 1
+        with ahead.aimed_at(tile, self._output.types * fetches):
+            inputs, gradients = self._window.regions(tile)
+            for source in self._sources():
+                ahead.add(source.image, inputs)
+                if self._backward:
+                    ahead.add(source.gradient, gradients)
+            ahead.add(self._output, tile.region())
 
     def _run_group(self, tile: Tile, first: Int) -> None:
-        rest = self._output.types - first
-        parents = rest.within(self._group).choose(rest, self._group)
-        for child in loop(self._children):
-            taps = self._weights.window[child].after(first)
-            self._window.filter(tile, child, parents, taps, self._lookahead)
+        group = Group(first, parents := (self._output.types - first).at_most(self._group))
+        self._window.filter(tile, self._sources(), group, self._weights.window, self._lookahead)
         for start in loop(first, first + parents, self._coupled):
             self._router.route(self._coupled, partial(self._cast, first, start))
             if self._backward:
@@ -101,10 +115,10 @@ class _Layer:
             else:
                 self._emit(tile, start)
         for child in loop(self._children) if self._backward else ():
-            taps, totals = (
-                each[child].after(first) for each in (self._weights.window, self._totals)
+            taps, totals = (group.of(each, child) for each in (self._weights.window, self._totals))
+            self._window_back.backpropagate(
+                tile, child, parents, taps, totals, self._columns.window
             )
-            self._window.backpropagate(tile, child, parents, taps, totals, self._columns.window)
 
     def _votes(self, child: Int, first: Int, start: Int, parent: Int) -> Votes:
         """Of a parent counted from `start`, in the group that begins at `first`."""
@@ -120,11 +134,13 @@ class _Layer:
     def _emit(self, tile: Tile, start: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.discard, self._spec.output_entries)
         for parent in loop(self._coupled):
+            self._lookahead.fetch()
             store_across(of_type(pixels, start + parent), partial(self._router.output, parent))
 
     def _backpropagate(self, tile: Tile, first: Int, start: Int) -> None:
         pixels = tile.pixels(self._output, self._scratch.zeros, self._spec.output_entries)
         for parent in loop(self._coupled):
+            self._lookahead.fetch()
             outer = self._router.outer[parent, 0 : self._spec.output_entries]
             load_across(of_type(pixels, start + parent), outer)
         self._router.backpropagate(self._coupled)

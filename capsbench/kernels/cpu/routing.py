@@ -9,7 +9,17 @@ import numpy as np
 from capsbench.kernels.cpu.activations import Psquash, Squash
 from capsbench.kernels.cpu.blocks import dot
 from capsbench.kernels.cpu.memory import Buffer
-from capsbench.kernels.cpu.simd import Block, Index, Int, Vector, fence, loop, maximum, when
+from capsbench.kernels.cpu.simd import (
+    Block,
+    Index,
+    Int,
+    Vector,
+    branches,
+    fence,
+    loop,
+    maximum,
+    when,
+)
 from capsbench.kernels.cpu.tiles import Scratch
 from capsbench.kernels.spec import LayerSpec
 
@@ -39,8 +49,10 @@ class Router:
     is the product, over the iteration's parts, of the dot products of vote and parent.
     """
 
-    def __init__(self, spec: LayerSpec, children: Int, group: Int, scratch: Scratch) -> None:
-        self._spec, self._children = spec, children
+    def __init__(
+        self, spec: LayerSpec, children: Int, group: Int, scratch: Scratch, backward: bool
+    ) -> None:
+        self._spec, self._children, self._backward = spec, children, backward
         self._several_blocks = Int.of(MOST_IN_ONE_BLOCK).within(children)
         self._last = spec.iterations - 1
         pairs, parents = (group, children), (spec.iterations, group)
@@ -120,12 +132,15 @@ class Router:
     def _sum_votes(self, iteration: int, parent: Int, block: Children, part: Part) -> None:
         sums, weight = self._sums[iteration, parent], partial(self._coupling, iteration, parent)
         total = self._add_votes(sums[part.entries], block, self.votes[parent], part, weight)
-        sums[part.entries].store(total)
+        if is_kept := self._backward or iteration == self._last:
+            sums[part.entries].store(total)
         self._factors[iteration, parent, part.number].store(part.activation.factor(total))
-        if iteration < self._last:
-            # A single block's sum is complete, and still in registers.
-            with when(self._children.within(MOST_IN_ONE_BLOCK + 1)):
+        for several in branches(self._several_blocks) if iteration < self._last else ():
+            if not several:
+                # A single block's sum is complete, and still in registers.
                 self._store_dots(parent, block, part, total, self._dots[iteration])
+            elif not is_kept:
+                sums[part.entries].store(total)
 
     def _factor(self, iteration: int, parent: Int, part: Part) -> Vector:
         return self._factors[iteration, parent, part.number, 0].load()

@@ -210,6 +210,14 @@ def when(condition: Int) -> AbstractContextManager[None]:
     return BUILDER.get().if_then(condition.ir, likely=True)
 
 
+def branches(condition: Int) -> Iterator[bool]:
+    """A run-time `if` and `else`. The body is traced twice: for True, and then for False."""
+    with BUILDER.get().if_else(condition.ir) as blocks:
+        for holds, block in zip((True, False), blocks, strict=True):
+            with block:
+                yield holds
+
+
 def fence() -> None:
     """Stop the compiler from keeping memory in registers across this point, which would spill."""
     BUILDER.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)

@@ -10,14 +10,16 @@ from capsbench.kernels.cpu.winograd import Transform
 from capsbench.kernels.spec import LayerSpec
 
 
+def is_single_tap(spec: LayerSpec) -> bool:
+    return (spec.window, spec.resample) in ((1, "same"), (2, "up")) and not spec.scalar_pose
+
+
 class SingleTap:
     """A child is transposed once, not once for each parent, and the votes stage applies the tap."""
 
-    margin, fetches, adds_gradients = 0, 0, False
+    margin, fetches = 0, 0
 
-    def __init__(
-        self, spec: LayerSpec, children: Int, group: Int, scratch: Scratch, backward: bool
-    ) -> None:
+    def __init__(self, spec: LayerSpec, children: Int, scratch: Scratch, backward: bool) -> None:
         self._spec, self._scratch, self._backward = spec, scratch, backward
         self._inputs = scratch.vectors(children, spec.entries)
         self._gradients = scratch.vectors(children, spec.entries) if backward else self._inputs
