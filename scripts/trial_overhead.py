@@ -17,6 +17,7 @@ from capsbench.execution.progress import Progress
 from capsbench.execution.runner import Request, Runner
 from capsbench.execution.task import Worker, run_task
 from capsbench.store.trials import TrialStore
+from capsbench.training.process import set_up_process
 from capsbench.training.step import Step
 
 
@@ -26,7 +27,7 @@ def main() -> None:
     parser.add_argument("data", nargs="*", metavar="NAME=PATH")
     options = parser.parse_args()
     data = dict(each.split("=", 1) for each in options.data)
-    torch.set_flush_denormal(True)
+    set_up_process(threads=1)
     take_step, steps = Step.__call__, []
 
     def timed_step(*arguments: Any) -> None:

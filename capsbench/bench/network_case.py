@@ -16,6 +16,7 @@ from capsbench.training.batches import draw_batches
 from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
 from capsbench.training.examples import Examples
 from capsbench.training.memory import MemoryMeter
+from capsbench.training.process import set_up_process
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 from capsbench.training.step import Step
@@ -73,8 +74,7 @@ def _actions(
 
 def time_case(case: Case, seconds: float) -> tuple[Timing, float | None]:
     """The timing, and how many times faster the case's threads are than one."""
-    torch.set_num_threads(case.threads)
-    torch.set_flush_denormal(True)
+    set_up_process(case.threads)
     torch.manual_seed(0)
     device = torch.device(case.device)
     if device.type == "cpu":

@@ -39,13 +39,11 @@ class Round:
         if not self.allocation.gpus:
             # Ray leaves all cards visible to a worker that holds none.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        import torch
-
         from capsbench.execution.task import Worker
         from capsbench.kernels.devices import training_device
+        from capsbench.training.process import set_up_process
 
-        torch.set_num_threads(self.allocation.cores)
-        torch.set_flush_denormal(True)
+        set_up_process(self.allocation.cores)
         device = training_device(bool(self.allocation.gpus))
         return Worker(device, self.cases.load if self.cases else Case.load)
 

@@ -159,6 +159,7 @@ class Runner:
         import torch
 
         from capsbench.execution.in_process import Debugging
+        from capsbench.training.process import set_up_process
 
         self._inventory = Inventory(self._store, self._warn)
         failed, backlog = self._store.work.failures(), self.plan()
@@ -166,8 +167,7 @@ class Runner:
         ready.sort(key=lambda task: (task.trial.id not in failed, not task.trial.plugins))
         if not ready:
             return False
-        torch.set_num_threads(self._request.resources.cpus or torch.get_num_threads())
-        torch.set_flush_denormal(True)
+        set_up_process(self._request.resources.cpus or torch.get_num_threads())
         # The study's results stay as they are, since it may have been cut down for this.
         with (
             self._store.work.running(self._id),

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from capsbench.kernels.spec import LayerSpec, Weights
 
+CPU = torch.device("cpu")
+
 
 def require_shapes(
     tensors: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], device: torch.device

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsbench.training.examples import FULL_SHARE, with_array_library
 from capsbench.training.settings import Augment
 
 ELASTIC_CELLS, SHADING_CELLS = 4, 3
@@ -40,29 +41,34 @@ class Augmenter:
         self._random = torch.Generator(images.device).manual_seed(seed)
 
     def __call__(self, shares: Tensor, transforms: Tensor) -> tuple[Tensor, Tensor]:
-        """The images, and each class's share of each pixel. Outside a frame is black background."""
-        grid = self._grid(transforms)
-        images, shares = (
-            F.grid_sample(planes, grid, align_corners=False)
-            for planes in (self._images, shares[:, 1:])
-        )
-        return self._relit(images), torch.cat([1 - shares.sum(1, keepdim=True), shares], 1)
+        """The images, and each class's share of each pixel. Outside a frame is black background.
+
+        It is given the shares as bytes, and gives them from 0 to 1.
+        """
+        channels, planes = self._images.shape[1], torch.cat([self._images, shares[:, 1:]], 1)
+        planes = F.grid_sample(planes, self._grid(transforms), align_corners=False)
+        # The background is what the classes leave. Its plane starts as a copy of the last channel.
+        shares = planes[:, channels - 1 :] / FULL_SHARE
+        background = shares[:, 0].fill_(1)
+        for share in shares[:, 1:].unbind(1):
+            background -= share
+        return self._relit(planes[:, :channels].contiguous()), shares
 
     def _uniform(self, *shape: int) -> Tensor:
         """From -1 to 1, for each frame."""
-        size, device = (len(self._images), *shape), self._images.device
-        return torch.rand(size, generator=self._random, device=device).mul_(2).sub_(1)
+        numbers = torch.empty(len(self._images), *shape, device=self._images.device)
+        return numbers.uniform_(-1, 1, generator=self._random)
 
     def _factor(self, most: float) -> Tensor:
         """From 1 / (1 + most) to 1 + most."""
         return (math.log1p(most) * self._uniform(1, 1, 1)).exp()
 
-    def _smooth(self, planes: int, cells: int, mode: str) -> Tensor:
+    def _smooth(self, planes: int, cells: int, mode: str, deviation: float) -> Tensor:
         size, device = (len(self._images), planes, cells, cells), self._images.device
         coarse = torch.randn(size, generator=self._random, device=device)
         # Resizing is linear, and as two small products far quicker than `interpolate`.
         down, along = (_enlarging(cells, side, mode, device) for side in self._images.shape[2:])
-        return down @ coarse @ along.T
+        return down @ (deviation * coarse @ along.T)
 
     def _grid(self, transforms: Tensor) -> Tensor:
         """Where each pixel comes from, as x and y from -1 to 1."""
@@ -83,7 +89,7 @@ class Augmenter:
         # With x and y as planes, all of this runs on whole vectors.
         grid = from_x[:, :, None] + from_y[..., None]
         if settings.elastic:
-            grid.add_(self._smooth(2, ELASTIC_CELLS, "bicubic"), alpha=2 * settings.elastic)
+            grid += self._smooth(2, ELASTIC_CELLS, "bicubic", 2 * settings.elastic)
         return grid.movedim(1, 3)
 
     def _relit(self, images: Tensor) -> Tensor:
@@ -93,12 +99,16 @@ class Augmenter:
             # About each frame's own range, so that any scale of grey levels will do.
             low = images.amin((2, 3), keepdim=True)
             spread = (images.amax((2, 3), keepdim=True) - low).clamp(min=1e-12)
-            logarithm = images.sub_(low).div_(spread).clamp_(min=1e-12).log_()
-            images = logarithm.mul_(self._factor(settings.gamma)).exp_().mul_(spread).add_(low)
+            library, levels = with_array_library(images.sub_(low).div_(spread).clamp_(min=1e-12))
+            # Powers of 2 are three times as quick as those of e.
+            library.log2(levels, out=levels)
+            images.mul_(self._factor(settings.gamma)).exp2_().mul_(spread).add_(low)
         if settings.gain:
             images *= self._factor(settings.gain)
         if settings.shading:
-            images *= self._smooth(1, SHADING_CELLS, "bilinear").mul_(settings.shading).exp_()
+            images *= self._smooth(
+                1, SHADING_CELLS, "bilinear", settings.shading / math.log(2)
+            ).exp2_()
         if settings.noise:
             deviation = settings.noise * self._uniform(1, 1, 1).abs()
             images *= self._uniform(*images.shape[1:]).mul_(deviation * math.sqrt(3)).add_(1)

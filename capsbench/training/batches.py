@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from capsbench.training.normalising import windowed
 from capsbench.training.settings import Train
 
 PIXELS_AUGMENTED_AT_ONCE = 64 * 64 * 32
+# Steps push the augmenting code out of the caches, so it runs several times in a row.
+PIXELS_PREPARED_AHEAD = 4 * PIXELS_AUGMENTED_AT_ONCE
 
 Batch = tuple[Tensor, Tensor]
 """Images, and each class's share of each pixel. What is ignored has a last plane."""
@@ -52,7 +54,9 @@ def extra_slices(has_foreground: Sequence[bool], batch: int) -> tuple[int, ...]:
 
 def draw_batches(train: Train, examples: Examples, seed: int, done: int = 0) -> Iterator[Batch]:
     """The batches after the first `done`."""
-    batches = _augmented(train, examples, seed, done)
+    ahead = max(1, PIXELS_PREPARED_AHEAD // (train.batch * math.prod(train.shape)))
+    one_by_one = _augmented(train, examples, seed, done)
+    batches = chain.from_iterable(list(islice(one_by_one, ahead)) for _ in count())
     if not train.augment.custom:
         return batches
     change = custom_augment(train.augment.custom, examples.planes)
@@ -75,9 +79,7 @@ def _augmented(train: Train, examples: Examples, seed: int, done: int) -> Iterat
         changed, shares = augment(examples.shares(chosen), transforms)
         truth = shares if train.labels == "soft" else one_hot(strongest(shares), examples.planes)
         sizes = [len(frames) for frames in parts[0]]
-        batches = zip(
-            changed.contiguous().split(sizes), truth.contiguous().split(sizes), strict=True
-        )
+        batches = zip(changed.split(sizes), truth.split(sizes), strict=True)
         yield from islice(batches, skipped * (number == first), None)
 
 

@@ -38,10 +38,10 @@ class Examples(NamedTuple):
         return self.classes + self.ignores
 
     def shares(self, chosen: Tensor) -> Tensor:
-        """Each class's share of each pixel of these frames, and then what is ignored."""
+        """Each class's share of each pixel of these frames, and then what is ignored, as bytes."""
         labels = self.labels.index_select(0, chosen)
         is_soft = labels.shape[1] > 1
-        return labels.float().div_(FULL_SHARE) if is_soft else one_hot(labels, self.planes)
+        return labels if is_soft else one_hot(labels, self.planes, torch.uint8) * FULL_SHARE
 
 
 class Validation(NamedTuple):
@@ -81,9 +81,9 @@ def _rows_around(old: int, new: int) -> tuple[Tensor, Tensor, Tensor]:
     return places.floor().long(), places.ceil().long(), places.frac().float()[:, None]
 
 
-def one_hot(labels: Tensor, classes: int) -> Tensor:
+def one_hot(labels: Tensor, classes: int, kind: torch.dtype = torch.float32) -> Tensor:
     numbers = torch.arange(classes, dtype=torch.uint8, device=labels.device)
-    return (labels == numbers.view(-1, 1, 1)).float()
+    return (labels == numbers.view(-1, 1, 1)).to(kind)
 
 
 def with_array_library(*tensors: Tensor) -> tuple[Any, ...]:

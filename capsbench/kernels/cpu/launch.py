@@ -17,7 +17,6 @@ from capsbench.kernels.numerics import kernel_threads
 # In a wave, and so the most threads that one layer uses.
 MOST_BANDS = 32
 HUGE_PAGE_BYTES = 2**21
-CPU = torch.device("cpu")
 # Larger than any argument but an address.
 ADDRESS_STEP = 2**48
 # Where `plan_launch` puts the number of rows, and the totals' addresses, among the arguments.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsbench.kernels.cpu.launch import CPU, Launch, Place, Shape
+from capsbench.kernels.cpu.launch import Launch, Place, Shape
 from capsbench.kernels.cpu.passes import Pass
-from capsbench.kernels.operands import require_shapes
+from capsbench.kernels.operands import CPU, require_shapes
 
 
 class Operands(NamedTuple):

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsbench.kernels.cpu.jit import compiled
-from capsbench.kernels.cpu.launch import CPU
 from capsbench.kernels.cpu.unet.block import (
     block_backward,
     block_forward,
@@ -17,7 +16,7 @@ from capsbench.kernels.cpu.unet.block import (
 )
 from capsbench.kernels.cpu.unet.planes import Array, Grid, grid_of
 from capsbench.kernels.cpu.unet.products import correlate_kernel, filter_kernel
-from capsbench.kernels.operands import require_shapes
+from capsbench.kernels.operands import CPU, require_shapes
 from capsbench.kernels.residual import BlockWeights, block_shapes
 
 
