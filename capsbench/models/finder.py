@@ -20,6 +20,7 @@ from capsbench.models.packages import (
     EXEMPT,
     installed_hash,
     library_hash,
+    published_variables,
     site_folder,
     users_packages,
     watched_packages,
@@ -71,6 +72,7 @@ class Finder:
             top = module.partition(".")[0]
             names = [module, *users_packages(top, [top])]
             code = self.extended(key, Code(self.folders[0]), names, known[1:])
+            code = with_published_variables(target, code)
             if not code.variables:
                 code = replace(code, text_hash=self._text_hash(module, code))
             self._found[known] = replace(code, packages=packages_of(target, args, code))
@@ -169,6 +171,11 @@ class Finder:
         modules[name] = ModuleSource(text, is_package, spec.origin or str(place / "__init__.py"))
         for each in filter(None, [module, name.rpartition(".")[0], *_imports(name, modules[name])]):
             self._gather(each, modules, libraries)
+
+
+def with_published_variables(target: str, code: Code) -> Code:
+    found = published_variables(re.split("[.:]", target)[0], code.libraries)
+    return replace(code, variables={**found, **code.variables}, text_hash="") if found else code
 
 
 def packages_of(target: str, args: Mapping[str, Any], code: Code) -> frozenset[str]:

@@ -6,9 +6,9 @@ import importlib.util
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.machinery import ModuleSpec
 from importlib.metadata import distributions
 from pathlib import Path
@@ -16,6 +16,7 @@ from types import ModuleType
 
 from capsbench.hashing import stamp
 from capsbench.models.imports import imported_names
+from capsbench.models.variables import Values, settings_among
 
 # As for the built-in models, another release of these retrains nothing.
 EXEMPT = {"torch", "numpy", "capsbench", *sys.stdlib_module_names}
@@ -26,6 +27,7 @@ _LIBRARIES = re.compile(
     r"|einops|triton|numba|ray|scipy|skimage|sklearn|cv2|PIL|matplotlib|pandas|tqdm|wandb|mlflow"
 )
 _COMPUTED_IMPORT = re.compile(r"import_module\(f['\"](\w+)")
+_QUOTED_WORD = re.compile(r"""['"](\w+)(?=['"{])""")
 _MAY_READ = re.compile(r"\b(environ|getenv|expandvars)\b")
 
 
@@ -41,32 +43,55 @@ def _python_files(spec: ModuleSpec | None) -> list[Path]:
     return [file for file in files or [Path((spec and spec.origin) or "")] if file.is_file()]
 
 
+class _Source:
+    """What a package's files say. Each fact is read once for each state of the files."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._files = list(files)
+
+    def _texts(self) -> Iterator[str]:
+        return (f.read_text("utf-8-sig", "replace") for f in self._files if f.suffix == ".py")
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(b"\0".join(map(Path.read_bytes, self._files))).hexdigest()[:16]
+
+    @cached_property
+    def imports(self) -> set[str]:
+        names = []
+        for text in self._texts():
+            names += _COMPUTED_IMPORT.findall(text)
+            # A package may hold a file that is never imported, such as a template.
+            with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+                names += imported_names(ast.walk(ast.parse(text)), "")
+        return {name.partition(".")[0] for name in names} - {""}
+
+    @cached_property
+    def may_read_variables(self) -> bool:
+        return any(map(_MAY_READ.search, self._texts()))
+
+    @cached_property
+    def words(self) -> set[str]:
+        """The quoted words, any of which may name a variable or start its name."""
+        return {word for text in self._texts() for word in _QUOTED_WORD.findall(text)}
+
+
+def _source(spec: ModuleSpec | None) -> _Source:
+    return _source_of(tuple((file, stamp(file)) for file in _python_files(spec)))
+
+
+@cache
+def _source_of(files: tuple[tuple[Path, object], ...]) -> _Source:
+    return _Source(file for file, _ in files)
+
+
 def library_hash(name: str) -> str:
     """Hash an installed package's Python files."""
     return installed_hash(_spec(name))
 
 
 def installed_hash(spec: ModuleSpec | None) -> str:
-    return _files_hash(tuple((file, stamp(file)) for file in _python_files(spec)))
-
-
-@cache
-def _files_hash(files: tuple[tuple[Path, object], ...]) -> str:
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file, _ in files)).hexdigest()[:16]
-
-
-def _sources(name: str) -> list[str]:
-    files = (file for file in _python_files(_spec(name)) if file.suffix == ".py")
-    return [file.read_text("utf-8-sig", "replace") for file in files]
-
-
-@cache
-def _imported_packages(source: str) -> set[str]:
-    names = _COMPUTED_IMPORT.findall(source)
-    # A package may hold a file that is never imported, such as a template.
-    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
-        names += imported_names(ast.walk(ast.parse(source)), "")
-    return {name.partition(".")[0] for name in names} - {""}
+    return _source(spec).hash
 
 
 def site_folder(path: Path) -> Path | None:
@@ -87,33 +112,47 @@ def _published(site: Path, _stamp: object) -> set[str]:
     return names
 
 
-def _is_users(name: str, is_named: bool) -> bool:
+def _site_of(name: str) -> Path | None:
+    """Where a package is installed, unless it is a well-known library."""
     if name in EXEMPT or name == "__main__" or _LIBRARIES.fullmatch(name):
-        return False
+        return None
     if not (spec := _spec(name)):
-        return False
-    site = site_folder(Path(spec.origin or next(iter(spec.submodule_search_locations or []), "")))
-    return site is not None and (is_named or name not in _published(site, stamp(site)))
+        return None
+    return site_folder(Path(spec.origin or next(iter(spec.submodule_search_locations or []), "")))
 
 
-def users_packages(named: str, imported: Iterable[str]) -> dict[str, str]:
-    """The source of the user's installed packages that a plug-in uses, by name.
+def users_packages(named: str, imported: Iterable[str]) -> dict[str, _Source]:
+    """The user's installed packages that a plug-in uses, by name.
 
     They are the one that the study has `named`, and the imported ones that were never published.
     """
-    waiting, seen, sources = set(imported), set[str](), dict[str, str]()
+    waiting, seen, sources = set(imported), set[str](), dict[str, _Source]()
     while waiting := waiting - seen:
         seen.add(name := waiting.pop())
-        if _is_users(name, name == named):
-            sources[name] = "\n".join(texts := _sources(name))
-            waiting.update(*map(_imported_packages, texts))
+        if (site := _site_of(name)) and (
+            name == named or name not in _published(site, stamp(site))
+        ):
+            sources[name] = _source(_spec(name))
+            waiting |= sources[name].imports
     return sources
 
 
 def watched_packages(named: str, imported: Iterable[str]) -> frozenset[str]:
     """The names of those packages, unless none of them could read a variable."""
     sources = users_packages(named, imported)
-    return frozenset(sources if any(map(_MAY_READ.search, sources.values())) else ())
+    return frozenset(sources if any(s.may_read_variables for s in sources.values()) else ())
+
+
+def published_variables(named: str, imported: Collection[str]) -> Values:
+    """The set variables that are named by a published package which the user's code imports.
+
+    Such a package may be the user's too. But it may not be safe to import twice, as watching it
+    would need, so its source is searched.
+    """
+    own = users_packages(named, imported)
+    others = set(imported).union(*(source.imports for source in own.values())) - own.keys()
+    sources = (_source(_spec(name)) for name in others if _site_of(name))
+    return settings_among(set().union(*(s.words for s in sources if s.may_read_variables)))
 
 
 _shared: dict[frozenset, dict[str, ModuleType]] = {}
@@ -133,7 +172,7 @@ class PackageImport:
     def words(self) -> Iterator[str]:
         """Yield the quoted words in the packages' source, any of which may name a variable."""
         for name in self.names:
-            yield from re.findall(r"""['"](\w+)['"{]""", "\n".join(_sources(name)))
+            yield from _source(_spec(name)).words
 
     def stop_sharing(self) -> None:
         if _shared.get(self._key) is self.modules:

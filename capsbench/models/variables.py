@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from types import FrameType
@@ -25,6 +25,13 @@ _CREDENTIALS = (
     r"(\w+_)?(PASSWORD|SECRET|CREDENTIALS|(API|ACCESS|AUTH|SECRET|HF|HUB|GITHUB)_(KEY|TOKEN))"
 )
 _LEFT_ALONE = re.compile(f"{_OF_THE_MACHINE}|{_CREDENTIALS}")
+# General libraries read these, and they differ between a terminal, a notebook and a job.
+_OF_THE_SURROUNDINGS = re.compile(
+    r"_|CI|CC|CXX|HOST|NAME|GROUP|COLUMNS|LINES|LANGUAGE|EDITOR|VISUAL|PAGER|LESS|BROWSER|OLDPWD"
+    r"|SHLVL|TMUX|MPLBACKEND|(NO_|FORCE_|CLI)COLOR|COLOR(TERM|FGBG)|\w+_(CERTS?|CERT_\w+|CA_BUNDLE)"
+    r"|(TERM|TTY|JPY|JUPYTER|VSCODE|PYCHARM|COLAB|KUBERNETES|CONTAINER|GITHUB|PIP|UV|PYENV|PYTEST"
+    r"|DBUS|WAYLAND|WSL|QT|OPENBLAS|NUMBA)_\w+"
+)
 _READERS = re.compile(r"(\w+\.)?(getenv|environ\.(get|pop|setdefault))")
 _GO_BETWEENS = {__name__, "os", "posixpath", "collections.abc", "_collections_abc"}
 _thread = threading.local()
@@ -33,6 +40,15 @@ _thread = threading.local()
 def is_setting(name: str) -> bool:
     """Whether a variable belongs in a trial's id. The machine's own and credentials do not."""
     return bool(re.fullmatch(r"[^=\0]+", name)) and not _LEFT_ALONE.fullmatch(name)
+
+
+def settings_among(words: Collection[str]) -> Values:
+    """The set variables that a library's quoted words name, whole or by a prefix such as LAB_."""
+    prefixes = tuple(word for word in words if re.fullmatch(r"[A-Z][A-Z\d_]+_", word))
+    named = (name for name in os.environ if name in words or name.startswith(prefixes))
+    return {
+        n: os.environ[n] for n in named if is_setting(n) and not _OF_THE_SURROUNDINGS.fullmatch(n)
+    }
 
 
 def named_variables(nodes: Iterable[ast.AST]) -> Values:

@@ -95,13 +95,40 @@ def test_a_variable_enters_the_id_and_travels(install, naming, monkeypatch, tmp_
     ],
 )
 @pytest.mark.parametrize("importer", ["own", "lab.parts"])
-def test_an_imported_package_counts_unless_it_was_published(
+def test_an_imported_package_is_watched_unless_it_was_published(
     install, naming, tmp_path, importer, origin, installer, counted
 ):
     install("helper", source(at_import=COMPUTED), origin, installer)
     install("lab", text := "from helper.parts import Net, loss, change")
     (tmp_path / "own.py").write_text(text)
     assert variables(naming(importer)) == counted
+
+
+@pytest.mark.parametrize("origin", [None, WHEEL])
+@pytest.mark.parametrize("importer", ["own", "lab.parts"])
+@pytest.mark.parametrize("read", ["os.getenv('LAB_GAIN', 1)", "env.get(f'LAB_{\"GAIN\"}', 1)"])
+def test_a_published_packages_variable_counts_when_it_is_set(
+    install, naming, monkeypatch, tmp_path, importer, origin, read
+):
+    install("helper", source(built=read), origin)
+    install("lab", text := "from helper.parts import Net, loss, change")
+    (tmp_path / "own.py").write_text(text)
+    path = naming(importer)
+    assert not variables(path)
+    tasks = [backlog(path).tasks[0]]
+    for value in "23":
+        monkeypatch.setenv("LAB_GAIN", value)
+        tasks.append(backlog(path).tasks[0])
+    monkeypatch.delenv("LAB_GAIN")
+    assert len({task.trial.id for task in tasks}) == 3
+    assert len({weights(task, tmp_path / "store") for task in tasks}) == 3
+
+
+def test_what_general_libraries_read_of_the_terminal_does_not_count(naming, monkeypatch, tmp_path):
+    (tmp_path / "own.py").write_text(f"import rich, requests, click, yaml\n{source()}")
+    for name in ("COLUMNS", "NO_COLOR", "TERM_PROGRAM", "REQUESTS_CA_BUNDLE", "JUPYTER_COLUMNS"):
+        monkeypatch.setenv(name, "80")
+    assert not variables(naming("own"))
 
 
 @pytest.mark.parametrize("place", ["built", "loss", "augment"])

@@ -11,7 +11,7 @@ import torch
 from capsbench.errors import SettingError, described
 from capsbench.models.base import Shape
 from capsbench.models.custom import Custom
-from capsbench.models.finder import Finder, packages_of
+from capsbench.models.finder import Finder, packages_of, with_published_variables
 from capsbench.models.networks.custom import CustomNet
 from capsbench.models.networks.workspace import Workspace, without_seeding
 from capsbench.models.plugin import Plugin
@@ -54,6 +54,7 @@ class Watch:
         variables = {k: v for k, v in used.items() if k not in self._known_variables}
         code = replace(code, variables={**code.variables, **variables})
         code = self._finder.extended(self._key, code, names, read, added)
+        code = with_published_variables(self._plugin.target, code)
         packages = packages_of(self._plugin.target, self._plugin.args, code)
         if packages - code.packages:
             # Code that was found only now imports them, so they were not watched.
