@@ -23,9 +23,10 @@ class Level(NamedTuple):
 
 
 # A crop's coarse levels match its original's fine ones, which need keypoints in every part.
-FINE = [Level(0.9, 50), Level(1.13, 30)]
+FINE = [Level(0.9, 80), Level(1.13, 30)]
 COARSE = [
     *(Level(*each) for each in [(1.43, 14), (1.6, 14), (1.8, 14), (2.02, 12), (2.26, 10)]),
+    *(Level(*each) for each in [(2.55, 8), (2.85, 6), (3.2, 5)]),
     # For an oblong crop that was resized to its original's shape.
     *(Level(1.52, 10, stretch) for stretch in (1.35, 1 / 1.35)),
 ]

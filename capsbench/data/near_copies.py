@@ -19,7 +19,7 @@ from capsbench.files import atomically, cache_folder
 from capsbench.hashing import digest
 
 # Raise this when other pairs would be found.
-VERSION = 3
+VERSION = 4
 
 
 def compared_images(cases: Iterable[Case]) -> list[Case]:

@@ -60,21 +60,28 @@ def test_a_copy_that_lacks_a_third_of_a_side_is_found(kept):
     assert copies([scan(0)[kept], *map(scan, range(12))]) == [(0, 1)]
 
 
-@pytest.mark.parametrize("kept", [0.5, 0.55, 0.6])
-def test_crops_to_half_of_each_side_are_found_in_a_crowd(kept):
+@pytest.mark.parametrize(("kept", "least"), [(0.4, 17), (0.5, 20), (0.6, 20)])
+def test_small_crops_are_found_in_a_crowd(kept, least):
     random, crops = np.random.default_rng(0), []
     height, width = round(120 * kept), round(150 * kept)
     for seed in range(20):
         top, left = random.integers(120 - height), random.integers(150 - width)
         crop = scan(seed)[top : top + height, left : left + width] ** 0.8
         crops.append(np.rot90(crop[::-1] if seed % 3 else crop, seed))
-    assert sorted(copies([*crops, *map(scan, range(300))])) == [(n, n + 20) for n in range(20)]
+    found = copies([*crops, *map(scan, range(300))])
+    assert len(found) >= least and all(original == crop + 20 for crop, original in found)
 
 
 @pytest.mark.parametrize("kept", [np.s_[:, 40:115], np.s_[55:115]])
 def test_half_an_image_that_was_stretched_to_the_whole_is_found(kept):
     stretched = [Image.fromarray(scan(seed)[kept]).resize((150, 120)) for seed in range(5)]
     assert sorted(copies([*stretched, *map(scan, range(100))])) == [(n, n + 5) for n in range(5)]
+
+
+def test_images_that_share_only_opposite_corners_are_no_copies():
+    images = [scan(seed) for seed in range(12)]
+    images[0][:42, :52] = images[1][-42:, -52:]
+    assert not copies(images)
 
 
 def test_a_patch_that_many_images_share_links_none_of_them(monkeypatch):
