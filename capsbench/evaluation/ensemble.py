@@ -152,7 +152,7 @@ class Ensemble:
                 plugin = (model := model.for_data(classes, train.shape)).plugin
                 if method["code"] not in (plugin.code_id, plugin.code.text_hash):
                     names = ", ".join(sorted(plugin.code.variables))
-                    variables = f", or an environment variable ({names})" * bool(names)
+                    variables = ", or an environment variable" + f" ({names})" * bool(names)
                     raise InputError(
                         f"{model.name}: its source has changed since training, or a file that it "
                         f"reads{variables}; restore it, or train again"

@@ -25,9 +25,13 @@ _LIBRARIES = re.compile(
     r"torch(vision|audio|metrics|io)|monai|timm|segmentation_models_pytorch|transformers|diffusers"
     r"|huggingface_hub|kornia|albumentations|dynamic_network_architectures|(pytorch_)?lightning"
     r"|einops|triton|numba|ray|scipy|skimage|sklearn|cv2|PIL|matplotlib|pandas|tqdm|wandb|mlflow"
+    r"|polars|pyarrow|fsspec|boto3|botocore|requests|rich|pydicom|nibabel|SimpleITK|h5py|sympy"
+    r"|tensorboard|tensorflow|jax|IPython|pytest|setuptools"
 )
 _COMPUTED_IMPORT = re.compile(r"import_module\(f['\"](\w+)")
 _QUOTED_WORD = re.compile(r"""['"](\w+)(?=['"{])""")
+_READ_WORD = re.compile(r"""(?:env|environ|environ\.get)[(\[]\s*['"](\w+)""")
+_PLAIN_IMPORT = re.compile(r"^(?:from|import) (\w+)", re.MULTILINE)
 _MAY_READ = re.compile(r"\b(environ|getenv|expandvars)\b")
 
 
@@ -65,6 +69,19 @@ class _Source:
             with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
                 names += imported_names(ast.walk(ast.parse(text)), "")
         return {name.partition(".")[0] for name in names} - {""}
+
+    @cached_property
+    def plain_imports(self) -> set[str]:
+        """Those that are not optional. They are far quicker to find than `imports`."""
+        return {name for text in self._texts() for name in _PLAIN_IMPORT.findall(text)}
+
+    @cached_property
+    def likely_variables(self) -> set[str]:
+        """A plain word such as NAME is one only where it is read from the environment."""
+        if not self.may_read_variables:
+            return set()
+        read = {word for text in self._texts() for word in _READ_WORD.findall(text)}
+        return read | {word for word in self.words if "_" in word}
 
     @cached_property
     def may_read_variables(self) -> bool:
@@ -144,15 +161,20 @@ def watched_packages(named: str, imported: Iterable[str]) -> frozenset[str]:
 
 
 def published_variables(named: str, imported: Collection[str]) -> Values:
-    """The set variables that are named by a published package which the user's code imports.
+    """The set variables that are named by the published packages that the user's code needs.
 
     Such a package may be the user's too. But it may not be safe to import twice, as watching it
     would need, so its source is searched.
     """
     own = users_packages(named, imported)
-    others = set(imported).union(*(source.imports for source in own.values())) - own.keys()
-    sources = (_source(_spec(name)) for name in others if _site_of(name))
-    return settings_among(set().union(*(s.words for s in sources if s.may_read_variables)))
+    waiting = set(imported).union(*(source.imports for source in own.values()))
+    seen, words = set(own), set[str]()
+    while waiting := waiting - seen:
+        seen.add(name := waiting.pop())
+        if _site_of(name):
+            words |= (source := _source(_spec(name))).likely_variables
+            waiting |= source.plain_imports
+    return settings_among(words)
 
 
 _shared: dict[frozenset, dict[str, ModuleType]] = {}

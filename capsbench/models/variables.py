@@ -25,16 +25,18 @@ _CREDENTIALS = (
     r"(\w+_)?(PASSWORD|SECRET|CREDENTIALS|(API|ACCESS|AUTH|SECRET|HF|HUB|GITHUB)_(KEY|TOKEN))"
 )
 _LEFT_ALONE = re.compile(f"{_OF_THE_MACHINE}|{_CREDENTIALS}")
-# General libraries read these, and they differ between a terminal, a notebook and a job.
+# What general packages read. Its value differs between a terminal, a notebook and a job.
 _OF_THE_SURROUNDINGS = re.compile(
-    r"_|CI|CC|CXX|HOST|NAME|GROUP|COLUMNS|LINES|LANGUAGE|EDITOR|VISUAL|PAGER|LESS|BROWSER|OLDPWD"
-    r"|SHLVL|TMUX|MPLBACKEND|(NO_|FORCE_|CLI)COLOR|COLOR(TERM|FGBG)|\w+_(CERTS?|CERT_\w+|CA_BUNDLE)"
+    r"_|CI|CC|CXX|COLUMNS|LINES|LANGUAGE|EDITOR|VISUAL|PAGER|LESS|BROWSER|SHLVL|TMUX|MPLBACKEND"
+    r"|(NO_|FORCE_|CLI)COLOR|COLOR(TERM|FGBG)|\w+_(TOKEN|KEY|CERTS?|CERT_\w+|CA_BUNDLE)"
     r"|(TERM|TTY|JPY|JUPYTER|VSCODE|PYCHARM|COLAB|KUBERNETES|CONTAINER|GITHUB|PIP|UV|PYENV|PYTEST"
-    r"|DBUS|WAYLAND|WSL|QT|OPENBLAS|NUMBA)_\w+"
+    r"|VIRTUAL_ENV|DBUS|WAYLAND|WSL|QT|OPENBLAS|NUMBA|AZURE|GOOGLE|GCP|GCS|S3|DATABRICKS)_\w+"
 )
+_NAME_OR_PREFIX = re.compile(r"[A-Z][A-Z\d_]{2,}")
 _READERS = re.compile(r"(\w+\.)?(getenv|environ\.(get|pop|setdefault))")
 _GO_BETWEENS = {__name__, "os", "posixpath", "collections.abc", "_collections_abc"}
 _thread = threading.local()
+_overwritten: dict[tuple[str, str | None], str | None] = {}
 
 
 def is_setting(name: str) -> bool:
@@ -43,12 +45,17 @@ def is_setting(name: str) -> bool:
 
 
 def settings_among(words: Collection[str]) -> Values:
-    """The set variables that a library's quoted words name, whole or by a prefix such as LAB_."""
-    prefixes = tuple(word for word in words if re.fullmatch(r"[A-Z][A-Z\d_]+_", word))
-    named = (name for name in os.environ if name in words or name.startswith(prefixes))
-    return {
-        n: os.environ[n] for n in named if is_setting(n) and not _OF_THE_SURROUNDINGS.fullmatch(n)
-    }
+    """The variables that the user has set, and that these words name: whole, or as LAB_ does."""
+    prefixes = tuple(w for w in filter(_NAME_OR_PREFIX.fullmatch, words) if w.endswith("_"))
+    names = (name for name in os.environ if name in words or name.startswith(prefixes))
+    given = {n: _given(n) for n in names if is_setting(n) and not _OF_THE_SURROUNDINGS.fullmatch(n)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _given(name: str) -> str | None:
+    """A variable's value, from before a plug-in or a package that it imports wrote to it."""
+    value = os.environ.get(_Listed(name))
+    return _overwritten.get((name, value), value)
 
 
 def named_variables(nodes: Iterable[ast.AST]) -> Values:
@@ -87,7 +94,7 @@ class Environment:
 
     @cached_property
     def prefixes(self) -> tuple[str, ...]:
-        return tuple(word for word in self._words() if re.fullmatch(r"[A-Z][A-Z\d_]{2,}", word))
+        return tuple(filter(_NAME_OR_PREFIX.fullmatch, self._words()))
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -135,6 +142,11 @@ class _WatchedEnviron(os._Environ):
         if type(name) is not _Listed and isinstance(name, str) and (environment := _reader()):
             environment.note(name)
         return super().__getitem__(name)
+
+    def __setitem__(self, name: str, value: str) -> None:
+        if getattr(_thread, "environment", None) and isinstance(name, str):
+            _overwritten[name, value] = _given(name)
+        super().__setitem__(name, value)
 
     def __iter__(self) -> Iterator[str]:
         if not (environment := _reader()):

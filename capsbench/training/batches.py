@@ -76,7 +76,7 @@ def _augmented(train: Train, examples: Examples, seed: int, done: int) -> Iterat
         chosen = pool[chosen]
         drawn = windowed(images.index_select(0, chosen), examples.window)
         augment = Augmenter(train.augment, drawn, _seed(seed, number))
-        changed, shares = augment(examples.shares(chosen), transforms)
+        changed, shares = augment(examples.share_bytes(chosen), transforms)
         truth = shares if train.labels == "soft" else one_hot(strongest(shares), examples.planes)
         sizes = [len(frames) for frames in parts[0]]
         batches = zip(changed.split(sizes), truth.split(sizes), strict=True)

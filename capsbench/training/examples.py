@@ -37,8 +37,8 @@ class Examples(NamedTuple):
     def planes(self) -> int:
         return self.classes + self.ignores
 
-    def shares(self, chosen: Tensor) -> Tensor:
-        """Each class's share of each pixel of these frames, and then what is ignored, as bytes."""
+    def share_bytes(self, chosen: Tensor) -> Tensor:
+        """Each class's share of each pixel of these frames, and then what is ignored."""
         labels = self.labels.index_select(0, chosen)
         is_soft = labels.shape[1] > 1
         return labels if is_soft else one_hot(labels, self.planes, torch.uint8) * FULL_SHARE

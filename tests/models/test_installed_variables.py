@@ -124,11 +124,39 @@ def test_a_published_packages_variable_counts_when_it_is_set(
     assert len({weights(task, tmp_path / "store") for task in tasks}) == 3
 
 
-def test_what_general_libraries_read_of_the_terminal_does_not_count(naming, monkeypatch, tmp_path):
-    (tmp_path / "own.py").write_text(f"import rich, requests, click, yaml\n{source()}")
-    for name in ("COLUMNS", "NO_COLOR", "TERM_PROGRAM", "REQUESTS_CA_BUNDLE", "JUPYTER_COLUMNS"):
+def test_a_variable_of_what_a_published_package_imports_counts(
+    install, naming, monkeypatch, tmp_path
+):
+    install("helper", source(built="os.getenv('GAIN', 1)"))
+    install("front", "from helper.parts import Net, loss, change")
+    (tmp_path / "own.py").write_text("from front.parts import Net, loss, change")
+    monkeypatch.setenv("GAIN", "2")
+    assert variables(naming("own")) == {"GAIN"}
+
+
+def test_a_published_packages_credentials_terminal_and_plain_words_do_not_count(
+    install, naming, monkeypatch, tmp_path
+):
+    names = ["COLUMNS", "NO_COLOR", "REQUESTS_CA_BUNDLE", "AZURE_CLIENT_ID", "LAB_SAS_TOKEN"]
+    install("helper", "\n".join(["import os", "'UID'", *(f"os.getenv({n!r})" for n in names)]))
+    (tmp_path / "own.py").write_text(f"import helper.parts, polars\n{source()}")
+    for name in (*names, "UID"):
         monkeypatch.setenv(name, "80")
     assert not variables(naming("own"))
+
+
+@pytest.mark.parametrize("given", [{}, {"LAB_RUN": "mine"}])
+def test_what_a_published_package_writes_does_not_count(
+    install, naming, monkeypatch, tmp_path, given
+):
+    monkeypatch.setenv("LAB_RUN", "mine")
+    if not given:
+        monkeypatch.delenv("LAB_RUN")
+    install("helper", "import os\nos.environ['LAB_RUN'] = os.urandom(4).hex()")
+    (tmp_path / "own.py").write_text(f"import helper.parts\n{source()}")
+    for _ in range(2):
+        plugins = backlog(naming("own")).tasks[0].trial.plugins
+        assert all(plugin.code.variables == given for plugin in plugins)
 
 
 @pytest.mark.parametrize("place", ["built", "loss", "augment"])

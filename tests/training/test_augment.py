@@ -23,7 +23,7 @@ def examples(train, count=3):
 
 def test_image_and_labels_turn_together_and_keep_their_shape_in_a_wide_frame():
     wide = examples(Train(size=(24, 30)), 1)
-    shares, quarter_turn = wide.shares(torch.tensor([0])), torch.tensor([[[0.0, -1], [1, 0]]])
+    shares, quarter_turn = wide.share_bytes(torch.tensor([0])), torch.tensor([[[0.0, -1], [1, 0]]])
     turned = Augmenter(STILL, wide.images, 0)(shares, quarter_turn)
     for after, before in zip(turned, (wide.images, shares / 255), strict=True):
         torch.testing.assert_close(after[..., 3:27], before[..., 3:27].rot90(1, (2, 3)))

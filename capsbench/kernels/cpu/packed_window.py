@@ -62,7 +62,7 @@ class PackedWindow(Filtering):
             with when(gathers):
                 block = self._block(number, newest)
                 for column, pixels in enumerate(columns):
-                    self._gather_column([_run(pixel, start) for pixel in pixels], block, column)
+                    self._gather_column([_run_at(pixel, start) for pixel in pixels], block, column)
             yield Run(number, source.first_child * size + start)
 
     def gather(self, tile: Tile, source: Source) -> None:
@@ -84,17 +84,17 @@ class PackedWindow(Filtering):
                     for parent in loop(group.parents):
                         ahead.fetch()
                         windows = [group.of(taps, child + k)[parent] for k in range(1 + is_shared)]
-                        entries = _run(self._filtered[parent], run.first_entry)
+                        entries = _run_at(self._filtered[parent], run.first_entry)
                         self._filter_run(patch, partial(_taps_at, windows, own_lanes), entries)
 
     def filtered(self, child: Int, parent: Int, taps: Buffer) -> InMemory:
-        """The entries that the inputs have are a capsule's last ones."""
+        """With a scalar pose, the view starts early. The pose's other entries are never read."""
         spec = self._spec
         start = (child + 1) * spec.input_entries - spec.entries
         return InMemory(self._filtered[parent, start].reshape(spec.entries), spec)
 
 
-def _run(entries: Buffer, start: Int) -> Buffer:
+def _run_at(entries: Buffer, start: Int) -> Buffer:
     return entries.reshape(-1)[start].reshape(LANES)
 
 
