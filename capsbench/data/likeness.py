@@ -26,8 +26,9 @@ ALIKE = 0.8
 """The correlation of texture from which two images count as copies."""
 LEAST_OVERLAP = 0.15
 """The share of the wider view that both images must show."""
-LEAST_CROP, MOST_OF_A_CROP = 0.05, 0.7
-"""This smaller share will do, if it is that much of the closer view."""
+LEAST_CROP = 0.05
+"""The same for a crop, which is a closer view that lies `MOSTLY` inside the wider one."""
+MOSTLY = 0.7
 LEAST_TEXTURED = 0.06
 """The share that must also have texture, since any two plain circles or boxes can be aligned."""
 CANDIDATES = 3
@@ -166,7 +167,7 @@ def _aligned_likeness(
     ours, theirs = (unit_vectors(_texture(each) * overlap) for each in (wanted, found))
     textured = (_is_textured(wanted) & overlap).mean((1, 2))
     shared = overlap.mean((1, 2))
-    is_crop = shared * np.abs(np.linalg.det(maps)) > MOST_OF_A_CROP
+    is_crop = shared * np.abs(np.linalg.det(maps)) > MOSTLY
     is_enough = shared > np.where(is_crop, LEAST_CROP, LEAST_OVERLAP)
     is_enough &= textured > np.minimum(LEAST_TEXTURED, shared / 2)
     return (ours * theirs).sum(1) * is_enough

@@ -58,6 +58,7 @@ def fused_backend(
         backend = load_backend(device)
         errors = [layer_error(backend.capsule_layer, spec, device) for spec in specs]
         if backend.network:
+            # This covers the primary layer's kernel too.
             return backend, [*errors, network_error(backend.network, specs[0], device)]
         return backend, [*errors, primary_error(backend.primary_layer, specs[0], device)]
 

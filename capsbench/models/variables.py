@@ -25,7 +25,7 @@ _CREDENTIALS = (
     r"(\w+_)?(PASSWORD|SECRET|CREDENTIALS|(API|ACCESS|AUTH|SECRET|HF|HUB|GITHUB)_(KEY|TOKEN))"
 )
 _LEFT_ALONE = re.compile(f"{_OF_THE_MACHINE}|{_CREDENTIALS}")
-# What general packages read. Its value differs between a terminal, a notebook and a job.
+# General packages read these, and they differ between a terminal, a notebook and a job.
 _OF_THE_SURROUNDINGS = re.compile(
     r"_|CI|CC|CXX|COLUMNS|LINES|LANGUAGE|EDITOR|VISUAL|PAGER|LESS|BROWSER|SHLVL|TMUX|MPLBACKEND"
     r"|(NO_|FORCE_|CLI)COLOR|COLOR(TERM|FGBG)|\w+_(TOKEN|KEY|CERTS?|CERT_\w+|CA_BUNDLE)"
@@ -37,6 +37,7 @@ _READERS = re.compile(r"(\w+\.)?(getenv|environ\.(get|pop|setdefault))")
 _GO_BETWEENS = {__name__, "os", "posixpath", "collections.abc", "_collections_abc"}
 _thread = threading.local()
 _overwritten: dict[tuple[str, str | None], str | None] = {}
+"""For a name and a value that a plug-in's code gave it, the value that it had before."""
 
 
 def is_setting(name: str) -> bool:

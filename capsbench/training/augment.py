@@ -106,9 +106,8 @@ class Augmenter:
         if settings.gain:
             images *= self._factor(settings.gain)
         if settings.shading:
-            images *= self._smooth(
-                1, SHADING_CELLS, "bilinear", settings.shading / math.log(2)
-            ).exp2_()
+            exponents = self._smooth(1, SHADING_CELLS, "bilinear", settings.shading / math.log(2))
+            images *= exponents.exp2_()
         if settings.noise:
             deviation = settings.noise * self._uniform(1, 1, 1).abs()
             images *= self._uniform(*images.shape[1:]).mul_(deviation * math.sqrt(3)).add_(1)

@@ -37,9 +37,8 @@ def primary_layer(
     """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
     if images.requires_grad:
         return reference.primary_layer(images, filters, biases, matrices, spec)
-    return reference.with_identity_pose(
-        network(images, [filters, biases, matrices], spec, ())[..., 1:], spec
-    )
+    appearance = network(images, [filters, biases, matrices], spec, ())[..., 1:]
+    return reference.with_identity_pose(appearance, spec)
 
 
 def network(

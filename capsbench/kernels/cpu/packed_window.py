@@ -1,6 +1,6 @@
 """The forward pass's window stage, which leaves no lane empty.
 
-A capsule's 41 entries fill only 41 of three vectors' 48 lanes. Here all the capsules of a pixel are
+A capsule's entries fill only 41 of three vectors' 48 lanes. Here all the capsules of a pixel are
 cut into runs as one row, so a run may hold the end of one child and the start of the next.
 """
 

@@ -38,10 +38,11 @@ class SlidingWindow(Filtering):
         for index in loop(math.prod(self._gradients.shape)) if self._backward else ():
             self._gradients.reshape(-1)[index].store(0)
 
-    def _blocks(self, rings: Buffer, child: Int, number: Int) -> Buffer:
-        """A child's blocks with this number, by run."""
+    def _blocks(self, rings: Buffer, child: Int, number: Int) -> list[Buffer]:
+        """A child's blocks with this number, by run. They are interleaved, point by point."""
         slot = rings[child, number % (self.margin + 1)]
-        return slot.reshape(self._runs, self._points, self._step)
+        row = self._runs * self._step
+        return [slot[start].reshape(self._points, row) for start in range(0, row, self._step)]
 
     def _patches(self, rings: Buffer, child: Int, tile: Tile) -> list[list[Buffer]]:
         """A child's patches, by run."""
@@ -71,7 +72,7 @@ class SlidingWindow(Filtering):
                 capsules = of_type(pixels, index)
                 blocks = self._blocks(self._gradients, source.first_child + index, number)
                 for run in range(self._runs):
-                    cells = [blocks[run, point, column] for point in range(self._points)]
+                    cells = [blocks[run][point, column] for point in range(self._points)]
                     values = [cell.load() for cell in cells]
                     rows = self._winograd.inputs.from_points(values.__getitem__)
                     for cell in cells:
