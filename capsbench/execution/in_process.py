@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 
+import torch
+
 from capsbench.execution.attempt import attempt, blaming
 from capsbench.execution.client import Cluster
 from capsbench.execution.events import Event
@@ -12,6 +14,7 @@ from capsbench.execution.task import Worker, run_task
 from capsbench.kernels.devices import proven_device
 from capsbench.planning.trials import Task
 from capsbench.store.work import Claim
+from capsbench.training.process import set_up_process
 
 PLACE = "this process"
 
@@ -39,6 +42,10 @@ class InProcess(Cluster):
 
 class Debugging(InProcess):
     """Lets errors through, with their tracebacks."""
+
+    def run(self, tasks: Sequence[Task], on_event: Callable[[Event], None]) -> None:
+        set_up_process(self.settings.resources.cpus or torch.get_num_threads())
+        super().run(tasks, on_event)
 
     def _raises(self, error: BaseException) -> bool:
         return True

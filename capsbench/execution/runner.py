@@ -156,10 +156,7 @@ class Runner:
 
         Returns whether any was left to run.
         """
-        import torch
-
         from capsbench.execution.in_process import Debugging
-        from capsbench.training.process import set_up_process
 
         self._inventory = Inventory(self._store, self._warn)
         failed, backlog = self._store.work.failures(), self.plan()
@@ -167,7 +164,6 @@ class Runner:
         ready.sort(key=lambda task: (task.trial.id not in failed, not task.trial.plugins))
         if not ready:
             return False
-        set_up_process(self._request.resources.cpus or torch.get_num_threads())
         # The study's results stay as they are, since it may have been cut down for this.
         with (
             self._store.work.running(self._id),
