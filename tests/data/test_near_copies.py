@@ -68,8 +68,8 @@ def test_small_crops_are_found_in_a_crowd(kept, least):
         top, left = random.integers(120 - height), random.integers(150 - width)
         crop = scan(seed)[top : top + height, left : left + width] ** 0.8
         crops.append(np.rot90(crop[::-1] if seed % 3 else crop, seed))
-    found = copies([*crops, *map(scan, range(300))])
-    assert len(found) >= least and all(original == crop + 20 for crop, original in found)
+    found = set(copies([*crops, *map(scan, range(300))]))
+    assert len(found) >= least and found <= {(n, n + 20) for n in range(20)}
 
 
 @pytest.mark.parametrize("kept", [np.s_[:, 40:115], np.s_[55:115]])
