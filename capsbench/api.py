@@ -15,7 +15,7 @@ from capsbench.store.results import Results
 
 if TYPE_CHECKING:
     from capsbench.config.spec import Profile
-    from capsbench.execution.client import Service
+    from capsbench.execution.ray.client import Service
 
 
 def run(

@@ -23,7 +23,7 @@ from capsbench.kernels.gpu import launch
 from capsbench.kernels.gpu.layer import capsule_layer
 from capsbench.kernels.gpu.primary import primary_layer
 from capsbench.kernels.spec import LayerSpec, Weights
-from capsbench.models.matwo import Matwo
+from capsbench.models.matwo.settings import Matwo
 
 ARCHITECTURES = (80, 90)
 FEW_WARPS = 8 * 132

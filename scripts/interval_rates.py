@@ -12,7 +12,7 @@ from itertools import combinations, islice, product
 import numpy as np
 import polars as pl
 
-from capsbench.data.splits import draw_orders
+from capsbench.data.splits.folds import draw_orders
 from capsbench.reporting.designs import overlap
 from capsbench.reporting.statistics import estimates
 

@@ -49,7 +49,7 @@ def kills(folder: Path, environment: dict[str, str], head: Any, count: int = 20)
             victims = {
                 "worker": [psutil.Process(c.pid) for c in store.work.live_claims().values()][:1],
                 "node": [second, *second.children(recursive=True)],
-                "driver": descendants(run, "capsbench.execution.driver"),
+                "driver": descendants(run, "capsbench.execution.ray.driver"),
                 "run": [run, *run.children(recursive=True)],
             }[target]
             for victim in victims:
@@ -86,7 +86,7 @@ def many(
         for line in run.stderr:
             done = int(line[1:].partition("/")[0]) if line.startswith("[") else -1
             if done % (trials // 5) == 0 or done == trials // 10:
-                processes = [run, *descendants(run, "capsbench.execution.driver")]
+                processes = [run, *descendants(run, "capsbench.execution.ray.driver")]
                 with suppress(psutil.NoSuchProcess):
                     memory = [round(each.memory_info().rss / 1e6) for each in processes]
                     print(f"{done} trials: the command and the driver hold {memory} MB", flush=True)

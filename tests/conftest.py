@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, settings
 from PIL import Image
 
 import capsbench
-from capsbench.config.starter import write_starter
-from capsbench.data.choices import Choices
-from capsbench.data.images import read_picture
+from capsbench.data.formats.decoders import read_picture
 from capsbench.data.loading import load_dataset
+from capsbench.discovery.choices import Choices
+from capsbench.discovery.starter import write_starter
 from capsbench.execution.in_process import InProcess
 from capsbench.execution.progress import Progress
 from capsbench.execution.runner import Request, Runner
@@ -178,7 +178,8 @@ def backlog(path, profile=None, **data):
 
 
 def do_task(task, store, progress=None):
-    run_task(task, store, Worker(torch.device("cpu")), progress or Progress())
+    (scratch := store.path.parent / "_scratch").mkdir(parents=True, exist_ok=True)
+    run_task(task, store, Worker(torch.device("cpu"), scratch), progress or Progress())
 
 
 def run_in_process(path, out=None, profile=None):

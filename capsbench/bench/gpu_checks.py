@@ -14,9 +14,9 @@ from capsbench.kernels.backends import load_backend
 from capsbench.kernels.devices import gpu_fault
 from capsbench.kernels.selfcheck import TOLERANCE, layer_error, primary_error
 from capsbench.models.base import Model
-from capsbench.models.matwo import Matwo
-from capsbench.models.unet_fast import UNetFast
-from capsbench.models.unet_res import UNetRes
+from capsbench.models.matwo.settings import Matwo
+from capsbench.models.unet_fast.settings import UNetFast
+from capsbench.models.unet_res.settings import UNetRes
 from capsbench.training.batches import draw_batches
 from capsbench.training.cuda import WARM_UP_CALLS, Replayed, graph_faults, repeatable_float32
 from capsbench.training.examples import prepare, prepare_validation

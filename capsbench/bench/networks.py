@@ -17,9 +17,9 @@ from capsbench.bench.figures import Figure, show
 from capsbench.bench.network_case import CLASSES, Case, Timing, time_case, timing_rows
 from capsbench.errors import InputError
 from capsbench.kernels.devices import proven_device
-from capsbench.models.matwo import Matwo
-from capsbench.models.networks.matwo import MatwoCapsNet
-from capsbench.models.unet_res import matching_unet
+from capsbench.models.matwo.network import MatwoCapsNet
+from capsbench.models.matwo.settings import Matwo
+from capsbench.models.unet_res.settings import matching_unet
 from capsbench.training.settings import RECIPES, Train
 
 SHAPES = ("3,5,7,9", "3,6,12,24,48")

@@ -17,10 +17,10 @@ import numpy as np
 import yaml
 
 from capsbench.bench.figures import Figure, median_seconds
-from capsbench.evaluation.metrics import MaskPair, score_class
 from capsbench.execution.events import Event
 from capsbench.execution.runner import Request, Runner
 from capsbench.ivus.simulator.pullback import simulate_patient
+from capsbench.metrics.definitions import MaskPair, score_class
 from capsbench.store.trials import TrialStore
 
 GROUP = "Tools, on simulated data"

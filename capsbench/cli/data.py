@@ -149,8 +149,8 @@ def init(
     from shlex import quote
 
     from capsbench.cli.waiting import track
-    from capsbench.config.starter import write_starter
-    from capsbench.data.choices import Choices
+    from capsbench.discovery.choices import Choices
+    from capsbench.discovery.starter import write_starter
 
     with messages():
         choices = Choices(
@@ -241,7 +241,7 @@ def score(
     """Score the masks that another tool or observer made."""
     from capsbench.cli.waiting import track
     from capsbench.data.loading import load_dataset
-    from capsbench.evaluation.scoring import score_folder
+    from capsbench.metrics.scoring import score_folder
     from capsbench.outputs import require_replaceable
     from capsbench.reporting.formats import terminal
     from capsbench.reporting.tables import means_table

@@ -56,7 +56,7 @@ def node(
 
     Once it is up, it prints the address to give to `capsbench run --address`.
     """
-    from capsbench.execution.node import NodeSettings, serve
+    from capsbench.execution.cluster.node import NodeSettings, serve
 
     with messages("This node has stopped."):
         serve(NodeSettings(ip, join, port, jobs_port, cpus, gpus, memory_gb), typer.echo)

@@ -39,7 +39,7 @@ def export(
 
     It chooses the same networks as `capsbench predict`, and prints its choice.
     """
-    from capsbench.evaluation.export import write_onnx
+    from capsbench.prediction.export import write_onnx
 
     with messages():
         networks = _Networks(folder, method, cell, fold)
@@ -69,7 +69,7 @@ def predict(
     clinical use.
     """
     from capsbench.cli.waiting import track
-    from capsbench.evaluation.prediction import write_predictions
+    from capsbench.prediction.writing import write_predictions
     from capsbench.reporting.wording import counted
 
     with messages():
@@ -86,7 +86,7 @@ class _Networks:
     """The trained networks that --method, --cell and --fold choose."""
 
     def __init__(self, folder: str, method: str | None, cell: int | None, fold: int | None) -> None:
-        from capsbench.evaluation.ensemble import Ensemble, choose_trials
+        from capsbench.prediction.ensemble import Ensemble, choose_trials
         from capsbench.store.location import locate
         from capsbench.store.results import Results
 

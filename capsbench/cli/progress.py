@@ -9,9 +9,9 @@ from rich.table import Column
 
 from capsbench.cli.pace import Pace
 from capsbench.cli.waiting import console, waiting
-from capsbench.execution.client import Cluster
 from capsbench.execution.estimate import estimate
 from capsbench.execution.events import Event
+from capsbench.execution.ray.client import Cluster
 from capsbench.planning.planner import Backlog
 from capsbench.planning.trials import Task
 from capsbench.reporting.wording import (

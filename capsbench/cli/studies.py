@@ -246,7 +246,7 @@ def _debug(request: "Request") -> None:
 
 
 def _submit(request: "Request", command: list[str], detach: bool) -> None:
-    from capsbench.execution.submit import submit
+    from capsbench.execution.cluster.submit import submit
 
     with messages(
         "Disconnected. If the job was already submitted, it keeps running on the cluster."

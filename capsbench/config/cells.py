@@ -38,10 +38,10 @@ from capsbench.config.spec import (
     TransferSource,
 )
 from capsbench.config.training import layered
-from capsbench.data.split_settings import Split
-from capsbench.data.subsets import Where
+from capsbench.data.splits.settings import Split
+from capsbench.data.splits.subsets import Where
 from capsbench.errors import suggest
-from capsbench.models.finder import Finder
+from capsbench.plugins.finder import Finder
 from capsbench.yamlfile import Section, keys_of, refuse_unknown_keys, validate
 
 _MODE_WORDS = {

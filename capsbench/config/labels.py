@@ -10,8 +10,7 @@ from enum import Enum
 from typing import Any
 
 from capsbench.config.spec import Setup
-from capsbench.models.plugin import Plugin
-from capsbench.training.settings import CustomLoss
+from capsbench.plugins.plugin import CustomLoss, Plugin
 from capsbench.yamlfile import natural
 
 _ARGUMENTS = ("args", "loss_args", "custom_args")

@@ -11,13 +11,14 @@ from capsbench.config.overrides import MOST_TRIALS, Keys, leaves, merge, nested,
 from capsbench.config.spec import MethodKeys, MethodSpec, Outside, Setup
 from capsbench.config.training import layered, read_train
 from capsbench.errors import require, suggest
-from capsbench.evaluation.postprocess import Evaluate
 from capsbench.models.base import Model
-from capsbench.models.custom import Custom
-from capsbench.models.finder import Finder
+from capsbench.models.custom.settings import Custom
 from capsbench.models.registry import read_model
-from capsbench.models.unet_res import UNetRes
-from capsbench.training.settings import SGD_LR, CustomLoss, Loss, LossName, Train
+from capsbench.models.unet_res.settings import UNetRes
+from capsbench.plugins.finder import Finder
+from capsbench.plugins.plugin import CustomLoss
+from capsbench.prediction.postprocess import Evaluate
+from capsbench.training.settings import SGD_LR, Loss, LossName, Train
 from capsbench.yamlfile import Section, keys_of, natural, validate
 
 

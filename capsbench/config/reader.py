@@ -14,7 +14,7 @@ from capsbench.config.spec import Cell, Profile, Study
 from capsbench.errors import InputError, suggest
 from capsbench.hashing import digest
 from capsbench.ivus.simulator.sets import SETS
-from capsbench.models.finder import Finder
+from capsbench.plugins.finder import Finder
 from capsbench.yamlfile import Section, read_yaml, refuse_unknown_keys
 
 DATASET_KEYS = (*SECTIONS, "also_test", "grid", "seeds", "groups", "stages", "tune", "transfer")

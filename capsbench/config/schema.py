@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from capsbench.config.overrides import METHOD_SECTIONS
 from capsbench.config.reader import DATASET_KEYS, KEYS, PREVIEW_KEYS
 from capsbench.config.spec import Header, MethodKeys, Outside, Published, Transfer, TransferSource
-from capsbench.data.split_settings import Selection, Split
-from capsbench.evaluation.postprocess import Evaluate
+from capsbench.data.splits.settings import Selection, Split
 from capsbench.models.base import study_fields
-from capsbench.models.custom import CustomKeys
-from capsbench.models.plugin import Plugin
+from capsbench.models.custom.settings import CustomKeys
 from capsbench.models.registry import MODELS, model_class
+from capsbench.plugins.plugin import Plugin
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.settings import Augment, LossName, Train
 from capsbench.yamlfile import read_yaml
 

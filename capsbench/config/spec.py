@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 from unicodedata import normalize
 
-from capsbench.data.split_settings import Split
-from capsbench.data.subsets import Where
+from capsbench.data.splits.settings import Split
+from capsbench.data.splits.subsets import Where
 from capsbench.errors import require, require_between, suggest
-from capsbench.evaluation.metrics import METRICS
-from capsbench.evaluation.postprocess import Evaluate
 from capsbench.ivus.challenge import Observer
+from capsbench.metrics.definitions import METRICS
 from capsbench.models.base import Model
-from capsbench.models.finder import Finder
+from capsbench.plugins.finder import Finder
+from capsbench.plugins.plugin import LossLabels, LossTakes
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.plan import Reading
-from capsbench.training.settings import Loss, LossLabels, LossName, LossTakes, Train
+from capsbench.training.settings import Loss, LossName, Train
 from capsbench.yamlfile import Section
 
 Profile = Literal["preview", "full"]

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from capsbench.config.overrides import merge, subsection
 from capsbench.errors import require, suggest
-from capsbench.models.finder import Finder
+from capsbench.plugins.finder import Finder
 from capsbench.training.settings import DEFAULT_RECIPE, RECIPES, Recipe, Train
 from capsbench.yamlfile import Section, natural, validate
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from capsbench.data.channels import Frame, read_channels
-from capsbench.data.images import decoder
-from capsbench.data.masks import Mask, MaskRules, class_numbers, read_mask, united
+from capsbench.data.formats.decoders import decoder
+from capsbench.data.labels.masks import Mask, MaskRules, class_numbers, read_mask, united
 from capsbench.errors import InputError
 from capsbench.geometry import Spacing
 from capsbench.hashing import digest, stamp

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsbench.data.images import Picture, count_frames, read_picture, without_suffix
+from capsbench.data.formats.decoders import Picture, count_frames, read_picture, without_suffix
 from capsbench.errors import InputError
 from capsbench.hashing import stamp
 

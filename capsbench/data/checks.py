@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 
 from capsbench.data.cases import Entry
-from capsbench.data.images import decoder, suffix_of
-from capsbench.data.masks import IN_FLAT_COLOURS, shades_differ
+from capsbench.data.formats.decoders import decoder, suffix_of
+from capsbench.data.labels.masks import IN_FLAT_COLOURS, shades_differ
 from capsbench.data.questions import Problem, Question
 from capsbench.data.survey import Survey
 

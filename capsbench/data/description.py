@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
-from capsbench.data.masks import COLOUR, MOST_VALUE, MaskRules, colour_values
+from capsbench.data.labels.masks import COLOUR, MOST_VALUE, MaskRules, colour_values
 from capsbench.errors import InputError, require, require_between
 from capsbench.files import read_text
 from capsbench.geometry import Spacing

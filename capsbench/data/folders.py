@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capsbench.data.cases import Annotation, Case
-from capsbench.data.images import count_frames, format_of, is_image, without_suffix
-from capsbench.data.masks import is_segmentation
+from capsbench.data.formats.decoders import count_frames, format_of, is_image, without_suffix
+from capsbench.data.labels.masks import is_segmentation
 from capsbench.errors import InputError
 
 _MASK_ENDING = re.compile(r"[_-](mask|gt|seg|label|pred)$", re.IGNORECASE)

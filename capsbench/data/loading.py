@@ -7,17 +7,19 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from capsbench.data import checks, classes, near_copies
+from capsbench.data import checks
 from capsbench.data.cases import Case, Dataset, Entry, Volume
-from capsbench.data.choices import Choices
 from capsbench.data.description import FILE_NAME
+from capsbench.data.duplicates import near_copies
+from capsbench.data.duplicates.thumbnails import Thumbnail
 from capsbench.data.folders import frame_names, natural_order
 from capsbench.data.formats.base import HOUNSFIELD
-from capsbench.data.images import read_spacing, slice_spacing
+from capsbench.data.formats.decoders import read_spacing, slice_spacing
+from capsbench.data.labels import classes
 from capsbench.data.questions import Problem, distinct
 from capsbench.data.sources import Source, read_source
 from capsbench.data.survey import Survey, survey_entries
-from capsbench.data.thumbnails import Thumbnail
+from capsbench.discovery.choices import Choices
 from capsbench.errors import InputError, refuse_all
 from capsbench.files import Track, silently
 from capsbench.geometry import Spacing

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from capsbench.data.cases import Annotation, Entry
-from capsbench.data.images import count_frames, slice_spacing
-from capsbench.data.masks import is_segmentation
+from capsbench.data.formats.decoders import count_frames, slice_spacing
+from capsbench.data.labels.masks import is_segmentation
 from capsbench.data.questions import Problem
 from capsbench.errors import InputError
 from capsbench.files import read_text

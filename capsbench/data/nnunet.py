@@ -7,7 +7,7 @@ from pathlib import Path
 from shlex import join
 from typing import Any, NamedTuple
 
-from capsbench.data.images import without_suffix
+from capsbench.data.formats.decoders import without_suffix
 from capsbench.errors import InputError
 from capsbench.files import read_text
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from capsbench.data import manifest, nnunet
 from capsbench.data.cases import Annotation, Entry
-from capsbench.data.choices import Choices
 from capsbench.data.description import Description, read_description
 from capsbench.data.formats.base import decoding
-from capsbench.data.images import decoder
-from capsbench.data.listing import Listing, list_folder
-from capsbench.data.masks import is_segmentation
+from capsbench.data.formats.decoders import decoder
+from capsbench.data.labels.masks import is_segmentation
 from capsbench.data.questions import Problem
+from capsbench.discovery.choices import Choices
+from capsbench.discovery.listing import Listing, list_folder
 from capsbench.errors import InputError
 from capsbench.ivus import challenge
 

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from capsbench.data.cases import Case, Dataset
-from capsbench.data.masks import value_name
+from capsbench.data.labels.masks import value_name
 from capsbench.data.survey import Survey
 from capsbench.ivus.challenge import SET_A_SUGGESTED_MM, SETS
 

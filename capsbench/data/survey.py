@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from capsbench.data.cases import Entry
+from capsbench.data.duplicates.thumbnails import Thumbnail, thumbnail
 from capsbench.data.formats.base import VOLUME
-from capsbench.data.images import pixel_aspect, read_picture
-from capsbench.data.masks import colour_values, count_values
-from capsbench.data.outlines import is_hollow
-from capsbench.data.thumbnails import Thumbnail, thumbnail
+from capsbench.data.formats.decoders import pixel_aspect, read_picture
+from capsbench.data.labels.masks import colour_values, count_values
+from capsbench.data.labels.outlines import is_hollow
 from capsbench.errors import InputError
 from capsbench.files import Track, atomically, cache_folder
 from capsbench.hashing import digest

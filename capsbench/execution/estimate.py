@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from capsbench.execution.client import Cluster, DriverLostError
 from capsbench.execution.private import usable_cores
+from capsbench.execution.ray.client import Cluster, DriverLostError
 from capsbench.files import atomically, cache_folder
 from capsbench.hashing import digest
 from capsbench.planning.forecast import Cost, Forecast, forecast, samples

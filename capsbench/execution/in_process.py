@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 import torch
 
 from capsbench.execution.attempt import attempt, blaming
-from capsbench.execution.client import Cluster
 from capsbench.execution.events import Event
 from capsbench.execution.progress import Progress
+from capsbench.execution.ray.client import Cluster
 from capsbench.execution.resources import needs_triton
+from capsbench.execution.scratch import run_folder
 from capsbench.execution.task import Worker, run_task
 from capsbench.kernels.devices import proven_device
 from capsbench.planning.trials import Task
@@ -24,7 +25,7 @@ class InProcess(Cluster):
         store, claim = self.settings.store, Claim.of_this_process(self.settings.id, "", PLACE)
         if self.settings.resources.gpus == 0:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        worker = Worker(proven_device(needs_triton(tasks)))
+        worker = Worker(proven_device(needs_triton(tasks)), run_folder(self.settings.id))
 
         def run(task: Task) -> None:
             with blaming(task, progress := Progress(task.trial.id, PLACE, on_event), self._raises):

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import torch
 
-from capsbench.evaluation.inference import segment
-from capsbench.evaluation.postprocess import Evaluate
-from capsbench.evaluation.scoring import score_frame
 from capsbench.execution.task import Worker
+from capsbench.metrics.scoring import score_frame
 from capsbench.planning.forecast import Cost
 from capsbench.planning.trials import Task
+from capsbench.plugins.running import running
+from capsbench.prediction.inference import segment
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.batches import draw_batches
 from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
 from capsbench.training.memory import MemoryMeter
@@ -37,6 +38,11 @@ def _mean_seconds(action: Callable[[], object], device: torch.device, least: flo
 
 @repeatable_float32()
 def probe(task: Task, worker: Worker, workers: int) -> Cost:
+    with running(task.trial.plugins, worker.scratch):
+        return _measure(task, worker, workers)
+
+
+def _measure(task: Task, worker: Worker, workers: int) -> Cost:
     trial, device, memory = task.trial, worker.device, MemoryMeter(worker.device)
     train = replace(trial.train, batch=-(-trial.train.batch // workers))
     # A volume's first slices are empty, and cost nothing to score.

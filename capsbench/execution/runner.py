@@ -14,11 +14,11 @@ from typing import Any
 from capsbench.config.reader import read_study, trial_count
 from capsbench.config.shipped import find_study, shipped_studies
 from capsbench.config.spec import Profile
-from capsbench.data.predictions import read_predictions
+from capsbench.data.labels.outside import read_predictions
 from capsbench.errors import InputError
-from capsbench.execution.client import Cluster, RunSettings, Service, Tracking
 from capsbench.execution.events import Event
 from capsbench.execution.private import sweep_homes
+from capsbench.execution.ray.client import Cluster, RunSettings, Service, Tracking
 from capsbench.execution.resources import Resources
 from capsbench.files import PathName, Track, Warn, silently
 from capsbench.planning.inventory import Inventory

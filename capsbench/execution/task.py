@@ -5,10 +5,10 @@ import random
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -17,14 +17,14 @@ from safetensors.torch import save
 
 from capsbench.data.cases import Case, Cases, Loader
 from capsbench.errors import InputError
-from capsbench.evaluation.ensemble import load_weights, stored_segmenter
-from capsbench.evaluation.inference import segment
-from capsbench.evaluation.scoring import stored_scores
 from capsbench.execution.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from capsbench.execution.progress import Progress, StoppedError
 from capsbench.kernels.numerics import kernel_threads
-from capsbench.models.networks.workspace import Workspace
+from capsbench.metrics.scoring import stored_scores
 from capsbench.planning.trials import Evaluation, Task, Trial
+from capsbench.plugins.running import running
+from capsbench.prediction.ensemble import load_weights, stored_segmenter
+from capsbench.prediction.inference import segment
 from capsbench.store import formats, provenance, schemas
 from capsbench.store.location import Location
 from capsbench.store.trials import TrialStore
@@ -37,14 +37,23 @@ from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
 
+if TYPE_CHECKING:
+    from capsbench.execution.ray.shipping import SharedCases
+
 
 @dataclass(frozen=True)
 class Worker:
     """What the process that does a task has to work with."""
 
     device: torch.device
-    load: Loader = Case.load
+    scratch: Path
+    """This run's folder on this node."""
+    shared: "SharedCases | None" = None
+    """Stands in for the files, on a cluster whose nodes may lack them."""
     group: WorkerGroup = ALONE
+
+    def load(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
+        return self.shared.load(case) if self.shared else case.load()
 
     def examples(self, trial: Trial, cases: Sequence[Case]) -> Examples:
         frames, ignores = map(self.load, cases), cases[0].ignored_class is not None
@@ -66,11 +75,11 @@ def run_task(task: Task, store: TrialStore, worker: Worker, progress: Progress) 
         progress.note_activity()
         return worker.load(case)
 
-    trial, watched = task.trial, Worker(worker.device, load, worker.group)
+    trial, watched = task.trial, worker
     torch.manual_seed(trial.seed)
     random.seed(trial.seed)
     np.random.seed(trial.seed % 2**32)
-    with own_code(trial):
+    with running(trial.plugins, worker.scratch):
         if (folder := store[trial.id]).finished:
             segmenter = stored_segmenter(
                 trial.model, trial.classes, trial.train, folder, worker.device
@@ -80,10 +89,6 @@ def run_task(task: Task, store: TrialStore, worker: Worker, progress: Progress) 
             segmenter = _train(trial, store, watched, progress)
     for evaluation in task.evaluations if worker.group.rank == 0 else ():
         _evaluate(segmenter, evaluation, store, load, progress.must_stop)
-
-
-def own_code(trial: Trial) -> AbstractContextManager[object]:
-    return Workspace(trial.plugins).shared() if trial.plugins else nullcontext()
 
 
 def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) -> Segmenter:

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from capsbench.models.base import Model
-from capsbench.models.matwo import Matwo
-from capsbench.models.unet_res import matching_unet
+from capsbench.models.matwo.settings import Matwo
+from capsbench.models.unet_res.settings import matching_unet
 
 CLASSES = ("wall", "lumen")
 MM_PER_PIXEL_AT_20_MHZ = 0.026

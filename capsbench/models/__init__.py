@@ -1,1 +1,1 @@
-"""One file for each model, and `registry`, which names them. Only `networks` imports torch."""
+"""A folder for each model, with its `settings` and its `network`. Only networks import torch."""

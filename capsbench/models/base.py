@@ -1,7 +1,7 @@
 """What every model provides. Planning reads models' settings without importing torch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import Field, dataclass, field, fields, is_dataclass
+from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -30,6 +30,8 @@ class Model(ABC):
     paper_loss: ClassVar["LossName"] = "generalized_dice"
     """Each recipe's defaults. The standard recipe has one loss for all models."""
     has_bfloat16: ClassVar[bool] = True
+    is_per_image: ClassVar[bool] = False
+    """Whether it treats an image the same in any batch, as batch norm and dropout do not."""
 
     @abstractmethod
     def build(self, classes: int) -> "nn.Module":
@@ -37,8 +39,8 @@ class Model(ABC):
 
     @property
     def name(self) -> str:
-        """What a study file calls the model: the name of its file."""
-        return type(self).__module__.rpartition(".")[2]
+        """What a study file calls the model: the name of its folder."""
+        return type(self).__module__.split(".")[-2]
 
     @property
     def levels(self) -> int:
@@ -52,8 +54,8 @@ class Model(ABC):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What the model adds to a trial's id."""
-        return {"model": self.name, **changed_settings(self)}
+        """Every setting, as JSON values. It enters a trial's id, and `restore_model` reads it."""
+        return {"model": self.name, **asdict(self)}
 
     @property
     def without_weights(self) -> "Model":
@@ -68,6 +70,10 @@ class Model(ABC):
         """Measured on the module. A model may give a formula instead, which plans faster."""
         network = self.without_weights.build(classes)
         return sum(parameter.numel() for parameter in network.parameters())
+
+    def frozen_parameter_count(self, classes: int) -> int:
+        """How many of the counted parameters are not trained."""
+        return 0
 
     def forward_flop(self, classes: int, shape: Shape) -> int:
         """The arithmetic for one image, which orders trials by cost. Also measured by default."""

@@ -6,11 +6,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capsbench.errors import require, suggest
-from capsbench.models.base import Model, study_fields
-from capsbench.models.custom import Custom, CustomKeys
-from capsbench.models.finder import Finder
-from capsbench.models.unet_res import MatchedUNet, UNetRes
+from capsbench.errors import InputError, require, suggest
+from capsbench.models.base import Model, Shape, study_fields
+from capsbench.models.custom.settings import Custom, CustomKeys
+from capsbench.models.unet_res.settings import MatchedUNet, UNetRes
+from capsbench.plugins.finder import Finder
 
 if TYPE_CHECKING:
     from torch import nn
@@ -32,7 +32,7 @@ Fill = Callable[[type, Mapping[str, Any]], Any]
 
 
 def model_class(name: str) -> type[Model]:
-    return getattr(import_module(f"capsbench.models.{name}"), MODELS[name])
+    return getattr(import_module(f"capsbench.models.{name}.settings"), MODELS[name])
 
 
 def _fill(settings: type, values: Mapping[str, Any]) -> Any:
@@ -65,6 +65,24 @@ def read_model(method: Mapping[str, Any], finder: Finder, fill: Fill = _fill) ->
     if is_custom:
         return Custom(finder.find("model", name, method.get("args") or {}), finder, filled)
     return filled
+
+
+def restore_model(identity: Mapping[str, Any], finder: Finder, classes: int, shape: Shape) -> Model:
+    """The model that had this `identity`. A user's code comes from their files, never the store.
+
+    If `code` is None, nothing is known of that code, and it is taken as it is.
+    """
+    keys = {key: value for key, value in identity.items() if key not in ("code", "channels")}
+    model = replace(read_model(keys, finder), channels=identity["channels"])
+    if not isinstance(model, Custom):
+        return model
+    model = model.for_data(classes, shape)
+    if identity["code"] not in (None, model.identity["code"]):
+        raise InputError(
+            f"{model.name}: its source has changed since training, or a file or an environment "
+            "variable that it uses; restore it, or train again"
+        )
+    return model
 
 
 def build_model(

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from capsbench.config.spec import Study
 from capsbench.data.cases import Dataset
-from capsbench.data.layouts import modality_marks
 from capsbench.data.manifest import column_name
+from capsbench.data.naming import modality_marks
 from capsbench.store.plan import DataSummary
 
 

@@ -11,17 +11,16 @@ from capsbench.config.spec import Cell, FurtherTest, Outside, Setup
 from capsbench.data.cases import Annotation, Case, Cases, Dataset
 from capsbench.data.folders import MaskFolder
 from capsbench.data.manifest import column_name
-from capsbench.data.split_settings import Split
-from capsbench.data.splits import Fold, marked_for_testing, split_dataset
-from capsbench.data.subsets import matching, without_patients_of
+from capsbench.data.splits.folds import Fold, marked_for_testing, split_dataset
+from capsbench.data.splits.settings import Split
+from capsbench.data.splits.subsets import matching, without_patients_of
 from capsbench.data.views import View, settled, viewed
 from capsbench.errors import SettingError, refuse_all, require
-from capsbench.evaluation.postprocess import Evaluate
 from capsbench.hashing import digest
-from capsbench.models.custom import Custom
-from capsbench.models.finder import Finder
 from capsbench.planning.trials import Evaluation, OutsideMasks, Trial
-from capsbench.training.settings import CustomLoss, Train
+from capsbench.planning.trying import require_small_batches_to_work, tried_setup
+from capsbench.prediction.postprocess import Evaluate
+from capsbench.training.settings import Train
 
 
 class Entry(NamedTuple):
@@ -112,7 +111,8 @@ class Expander:
                 )
             for candidate, setup in method.candidates.items():
                 with cell.document.locating((), "methods", method.name):
-                    setup = tried_setup(setup, len(dataset.classes) + 1, cell.finder, sources[0][0])
+                    setup = _for_inputs(setup, sources[0][0])
+                    setup = tried_setup(setup, len(dataset.classes) + 1, cell.finder)
                     for fold, seed in product(folds, cell.header.seeds or [None]):
                         for rest in self._trials(cell, setup, seed, dataset, fold, starts[fold]):
                             yield Entry(method.name, candidate, *rest)
@@ -229,27 +229,6 @@ def _for_inputs(setup: Setup, dataset: Dataset) -> Setup:
     )
 
 
-def tried_setup(
-    setup: Setup, classes: int, finder: Finder, dataset: Dataset | None = None
-) -> Setup:
-    """Fit a setup to its data, and try the user's own code at every size that it will train at."""
-    setup = _for_inputs(setup, dataset) if dataset else setup
-    model, loss, trains = setup.model, setup.loss, {}
-    for key in ("train", "source_train", "fine_train"):
-        if train := getattr(setup, key):
-            model = model.for_data(classes, train.shape)
-        if train and (augment := train.augment).custom:
-            from capsbench.training.own_code import tried_augment
-
-            custom = tried_augment(augment.custom, classes, train.shape, finder, model.channels)
-            trains[key] = replace(train, augment=replace(augment, custom=custom))
-    if isinstance(loss, CustomLoss):
-        from capsbench.training.own_code import tried_loss
-
-        loss = tried_loss(loss, model, classes, setup.train.shape, finder)
-    return replace(setup, model=model, loss=loss, **trains)
-
-
 def _trial(
     setup: Setup,
     train: Train,
@@ -260,10 +239,7 @@ def _trial(
 ) -> Trial:
     if not setup.model.has_bfloat16:
         train = replace(train, precision="float32")
-    if isinstance(setup.model, Custom) and train.smallest_batch(len(fold.train)) == 1:
-        from capsbench.models.networks.trying import require_single_frames
-
-        require_single_frames(setup.model, len(dataset.classes) + 1, train.shape)
+    require_small_batches_to_work(setup.model, train, len(dataset.classes) + 1, len(fold.train))
     return Trial(
         setup.model,
         setup.loss,

@@ -1,10 +1,10 @@
 """What the store holds of a study's trials."""
 
-from capsbench.data.splits import Fold
-from capsbench.evaluation.postprocess import Evaluate
-from capsbench.evaluation.scoring import mean_dice, stored_scores
+from capsbench.data.splits.folds import Fold
 from capsbench.files import Warn
+from capsbench.metrics.scoring import mean_dice, stored_scores
 from capsbench.planning.trials import Evaluation, Trial
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.migration import OldTrials
 from capsbench.store.trials import TrialStore
 

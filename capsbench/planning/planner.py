@@ -13,9 +13,8 @@ from capsbench.config.spec import Cell, Study
 from capsbench.data.builtin import simulated_folder
 from capsbench.data.cases import Dataset
 from capsbench.data.loading import load_dataset
-from capsbench.data.splits import Fold
+from capsbench.data.splits.folds import Fold
 from capsbench.errors import InputError
-from capsbench.evaluation.postprocess import Evaluate
 from capsbench.files import Track, silently
 from capsbench.models.base import Shape, changed_settings
 from capsbench.planning.data_facts import data_summary, data_warnings
@@ -23,6 +22,7 @@ from capsbench.planning.expansion import Entry, Expander
 from capsbench.planning.inventory import Inventory
 from capsbench.planning.published import published_values
 from capsbench.planning.trials import Evaluation, Task, Trial
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.plan import (
     Choice,
     Comparison,
@@ -219,6 +219,7 @@ class _Planner:
             evaluate=changed_settings(entry.evaluate),
         )
         if trial:
+            planned.frozen_params = trial.frozen_params
             planned.recipe, planned.lineage = trial.train.recipe, trial.lineage
             self._validation_kinds[planned] = _validated_by(trial.train, entry.evaluate)
             backlog.trials.setdefault(trial.id, trial)

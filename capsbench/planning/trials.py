@@ -5,11 +5,11 @@ from functools import cache, cached_property
 from typing import Any
 
 from capsbench.data.cases import Annotation, Cases
-from capsbench.evaluation.postprocess import Evaluate
 from capsbench.hashing import digest
 from capsbench.models.base import Model, Shape, changed_settings
-from capsbench.models.plugin import Plugin
-from capsbench.training.settings import DEFAULT_EPOCHS, CustomLoss, Loss, Train
+from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.prediction.postprocess import Evaluate
+from capsbench.training.settings import DEFAULT_EPOCHS, Loss, Train
 
 # Raise this when the same settings would train a different network.
 NUMERICS_VERSION = 1
@@ -45,8 +45,7 @@ class Trial:
             del train["normalise"]
         method = self.model.identity | {"loss": str(self.loss), "lr": self.lr}
         if isinstance(loss := self.loss, CustomLoss):
-            method |= {"loss_args": loss.plugin.args, "loss_code": loss.plugin.code_id}
-            method |= {"loss_takes": loss.takes, "loss_labels": loss.labels}
+            method |= loss.identity
         own = {"method": method, "train": train, "classes": self.classes, "fold": self.fold}
         return own | ({"source": self.parent.id} if self.parent else {})
 
@@ -76,6 +75,10 @@ class Trial:
     @property
     def params(self) -> int:
         return _parameter_count(self.model, self.classes)
+
+    @property
+    def frozen_params(self) -> int:
+        return _frozen_parameter_count(self.model, self.classes)
 
     @property
     def steps(self) -> int:
@@ -148,3 +151,8 @@ def _forward_flop(model: Model, classes: int, shape: Shape) -> int:
 @cache
 def _parameter_count(model: Model, classes: int) -> int:
     return model.parameter_count(classes)
+
+
+@cache
+def _frozen_parameter_count(model: Model, classes: int) -> int:
+    return model.frozen_parameter_count(classes)

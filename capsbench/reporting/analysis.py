@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from capsbench.errors import InputError, suggest
-from capsbench.evaluation.metrics import DEFAULT_METRICS, METRICS
+from capsbench.metrics.definitions import DEFAULT_METRICS, METRICS
 from capsbench.reporting import comparison
 from capsbench.reporting.comparison import MEAN
 from capsbench.reporting.designs import coverage

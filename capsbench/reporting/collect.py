@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS
-from capsbench.evaluation.scoring import frame_columns, score_schema, stored_scores
+from capsbench.metrics.definitions import METRICS
+from capsbench.metrics.scoring import frame_columns, score_schema, stored_scores
 from capsbench.planning.planner import Backlog
 from capsbench.reporting.convergence import judge
 from capsbench.store import schemas
@@ -153,6 +153,7 @@ def _results(plan: Plan) -> pl.DataFrame:
             "is_baseline": trial.method == cell.baseline,
             "candidate": trial.candidate,
             "params": trial.params,
+            "frozen_params": trial.frozen_params,
             "steps": trial.steps,
             "train_set": trial.train_set,
             **{f"{part}_frames": len(of) for part, of in vars(plan.splits[trial.split]).items()},

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.statistics import LEVEL, Spread, estimates, holm, patient_parts, pooled
 
 BETTER, WORSE, UNCLEAR, NO_INTERVAL = "better", "worse", "no clear difference", "no interval"

@@ -6,7 +6,7 @@ from statistics import median
 
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.advice import advice
 from capsbench.reporting.analysis import Analysis, Part, Score
 from capsbench.reporting.comparison import BETTER, EQUIVALENT, MEAN, NO_INTERVAL, UNCLEAR, WORSE

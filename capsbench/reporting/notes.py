@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting import comparison
 from capsbench.reporting.analysis import Analysis, Part
 from capsbench.reporting.designs import COVERAGE

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from capsbench.evaluation.metrics import METRICS
 from capsbench.ivus.paper import paper
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting import tables, wording
 from capsbench.reporting.analysis import Analysis, Part
 from capsbench.reporting.document import Block, Bullets, Command, Heading, Paragraph, Plot, Row

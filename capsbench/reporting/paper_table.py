@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.analysis import Analysis, Part
 from capsbench.reporting.comparison import EQUIVALENT, MEAN
 from capsbench.reporting.designs import NOUNS

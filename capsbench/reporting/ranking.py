@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.analysis import Analysis
 from capsbench.reporting.comparison import KEYS
 from capsbench.reporting.document import Row, Table

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from capsbench.config.labels import settings_words
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.analysis import Analysis, Part, Score
 from capsbench.reporting.comparison import BETTER
 

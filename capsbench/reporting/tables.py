@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS, metric_names
+from capsbench.metrics.definitions import METRICS, metric_names
 from capsbench.reporting.analysis import Analysis, Part, Score
 from capsbench.reporting.comparison import BETTER, MEAN, UNCLEAR, WORSE
 from capsbench.reporting.document import Row, Table

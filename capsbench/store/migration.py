@@ -12,16 +12,17 @@ from typing import Any
 
 import polars as pl
 
-from capsbench.data.splits import Fold
+from capsbench.data.splits.folds import Fold
 from capsbench.errors import InputError
 from capsbench.hashing import digest
 from capsbench.models.base import Model
-from capsbench.models.custom import Custom
+from capsbench.models.custom.settings import Custom
+from capsbench.plugins.plugin import CustomLoss
 from capsbench.store import formats
 from capsbench.store.location import put
 from capsbench.store.plan import Plan
 from capsbench.store.trials import TrialFolder, TrialStore
-from capsbench.training.settings import CustomLoss, Loss
+from capsbench.training.settings import Loss
 
 NUMERICS_VERSION = 1
 

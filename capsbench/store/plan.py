@@ -73,6 +73,8 @@ class PlannedTrial:
     train_set: str
     origin: str
     settings: dict[str, Any]
+    frozen_params: int = 0
+    """How many of `params` are not trained."""
     finished: bool = False
     failure: str | None = None
     native_dice: float | None = None

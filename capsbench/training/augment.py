@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capsbench.training.examples import FULL_SHARE, with_array_library
+from capsbench.preparation.resizing import with_array_library
+from capsbench.training.examples import FULL_SHARE
 from capsbench.training.settings import Augment
 
 ELASTIC_CELLS, SHADING_CELLS = 4, 3

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsbench.preparation.resizing import one_hot, strongest
 from capsbench.training.augment import Augmenter, draw_transforms
 from capsbench.training.custom_augment import custom_augment
-from capsbench.training.examples import Examples, one_hot, strongest
+from capsbench.training.examples import Examples
 from capsbench.training.normalising import windowed
 from capsbench.training.settings import Train
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsbench.models.networks.custom import construct
-from capsbench.models.networks.workspace import Workspace, without_seeding
-from capsbench.models.plugin import Plugin
+from capsbench.models.custom.network import construct
+from capsbench.plugins.plugin import Plugin
+from capsbench.plugins.workspace import Workspace, without_seeding
 
 
 def custom_augment(

@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsbench.models.networks.custom import construct
-from capsbench.models.networks.outputs import Outputs, mapped
-from capsbench.models.networks.workspace import Workspace
-from capsbench.training.examples import one_hot, resize, strongest
+from capsbench.models.custom.network import construct
+from capsbench.models.outputs import Outputs, mapped
+from capsbench.plugins.plugin import CustomLoss, LossLabels, LossTakes
+from capsbench.plugins.workspace import Workspace
+from capsbench.preparation.resizing import one_hot, resize, strongest
 from capsbench.training.losses import HeadLoss
-from capsbench.training.settings import CustomLoss, LossLabels, LossTakes
 
 # A loss of probabilities is this near its floor for a perfect prediction, as a share of its range.
 PERFECT = 0.02

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from capsbench.models.networks.outputs import Outputs
+from capsbench.models.outputs import Outputs
 
 
 class WorkerGroup(NamedTuple):

@@ -1,22 +1,20 @@
 """Frames at the training size, and the way back to their own size."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from capsbench.preparation.resizing import one_hot, resize, strongest
 from capsbench.training.normalising import WindowFinder
 from capsbench.training.settings import Train
 from capsbench.training.storage import Spilled, Stack, room
 
 FULL_SHARE = 255
-SCORES_AT_ONCE = 2**24
 
 Frames = Iterable[tuple[np.ndarray, np.ndarray]]
 
@@ -50,70 +48,6 @@ class Validation(NamedTuple):
     """The class numbers (1, 1, height, width) that each prediction is resized to meet."""
     depths: Sequence[int] = ()
     """The slices of each volume, if the frames are slices."""
-
-
-def resize(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if planes.shape[2:] == shape:
-        return planes
-    shrinks = any(new < old for new, old in zip(shape, planes.shape[2:], strict=True))
-    # One plane at a time, since torch's path for three channels is four times slower.
-    resized = F.interpolate(
-        planes.flatten(0, 1)[:, None], shape, mode="bilinear", antialias=shrinks
-    )
-    return resized.view(*planes.shape[:2], *shape)
-
-
-def resize_scores(scores: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """`resize`, up to rounding. On a CPU, blending whole rows enlarges up to 4 times faster."""
-    height, width = scores.shape[2:]
-    if not scores.is_cpu or shape[0] <= height or shape[1] < width:
-        return resize(scores, shape)
-    rows = resize(scores, (height, shape[1])).flatten(0, 1)
-    above, below, share = _rows_around(height, shape[0])
-    blended = rows.index_select(1, above).lerp_(rows.index_select(1, below), share)
-    return blended.view(*scores.shape[:2], *shape)
-
-
-@lru_cache(64)
-def _rows_around(old: int, new: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For each new row, the old ones above and below it, and the second's share."""
-    places = ((torch.arange(new, dtype=torch.float64) + 0.5) * old / new - 0.5).clamp(0, old - 1)
-    return places.floor().long(), places.ceil().long(), places.frac().float()[:, None]
-
-
-def one_hot(labels: Tensor, classes: int, kind: torch.dtype = torch.float32) -> Tensor:
-    numbers = torch.arange(classes, dtype=torch.uint8, device=labels.device)
-    return (labels == numbers.view(-1, 1, 1)).to(kind)
-
-
-def with_array_library(*tensors: Tensor) -> tuple[Any, ...]:
-    """A library, and the tensors as its arrays. On a CPU, NumPy compares several times faster."""
-    return (np, *(t.numpy(force=True) for t in tensors)) if tensors[0].is_cpu else (torch, *tensors)
-
-
-def strongest(scores: Tensor) -> Tensor:
-    """The first class with the highest score; on a CPU, many times faster than `argmax`."""
-    library, planes = with_array_library(scores)
-    best = planes[:, :1]
-    labels = library.zeros_like(best, dtype=library.uint8)
-    for number in range(1, planes.shape[1]):
-        plane = planes[:, number : number + 1]
-        labels = library.maximum(labels, (plane > best).view(library.uint8) * number)
-        best = library.maximum(best, plane)
-    return torch.as_tensor(labels)
-
-
-def strongest_at(resized: Callable[[slice], Tensor], classes: int, shape: Sequence[int]) -> Tensor:
-    """`strongest` of scores that are resized a few classes at a time, which bounds the memory."""
-    at_once = max(1, SCORES_AT_ONCE // math.prod(shape))
-    scores = resized(slice(at_once))
-    labels = strongest(scores)
-    for first in range(at_once, classes, at_once):
-        best = scores.amax(1, keepdim=True)
-        scores = torch.cat([best, resized(slice(first, first + at_once))], 1)
-        found = strongest(scores)
-        labels = torch.where(found > 0, found + (first - 1), labels)
-    return labels
 
 
 def as_batch(array: np.ndarray, device: torch.device) -> Tensor:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from capsbench.models.networks.outputs import Outputs
-from capsbench.training.examples import resize
+from capsbench.models.outputs import Outputs
+from capsbench.preparation.resizing import resize
 from capsbench.training.settings import LossName
 
 FIRST_MARGIN, LAST_MARGIN = 0.2, 0.9

@@ -7,15 +7,14 @@ from functools import cache
 import torch
 
 from capsbench.models.base import Model, Shape
-from capsbench.models.custom import Custom
-from capsbench.models.finder import Finder
-from capsbench.models.networks.outputs import Outputs, outputs_of
-from capsbench.models.networks.trying import BATCH, Watch
-from capsbench.models.plugin import Plugin
+from capsbench.models.custom.settings import Custom
+from capsbench.models.custom.trying import BATCH, Watch
+from capsbench.models.outputs import Outputs, outputs_of
+from capsbench.plugins.finder import Finder
+from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.preparation.resizing import one_hot
 from capsbench.training.custom_augment import custom_augment
 from capsbench.training.custom_loss import UsersLoss, examined_loss
-from capsbench.training.examples import one_hot
-from capsbench.training.settings import CustomLoss
 
 
 @cache

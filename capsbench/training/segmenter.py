@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from capsbench.kernels.backends import TORCH
-from capsbench.models.networks.outputs import Outputs, outputs_of
+from capsbench.models.outputs import Outputs, outputs_of
+from capsbench.preparation.resizing import resize_scores, strongest_at, with_array_library
 from capsbench.training.cuda import Replayed
-from capsbench.training.examples import Validation, resize_scores, strongest_at, with_array_library
+from capsbench.training.examples import Validation
 from capsbench.training.memory import reuse_freed_memory
 from capsbench.training.normalising import deviation_and_mean, windowed
 from capsbench.training.settings import Train

@@ -6,11 +6,9 @@ from typing import Any, Literal
 
 from capsbench.errors import require, require_between
 from capsbench.models.base import Shape
-from capsbench.models.plugin import Plugin
+from capsbench.plugins.plugin import CustomLoss, Plugin
 
 LossName = Literal["dice_ce", "spread", "generalized_dice"]
-LossTakes = Literal["logits", "scores", "log_probabilities", "outputs"]
-LossLabels = Literal["one_hot", "numbers", "numbers_in_a_channel", "foreground"]
 Recipe = Literal["standard", "paper"]
 Normalisation = Literal["dataset", "volume", "window"]
 Flip = bool | Literal["horizontal", "vertical"]
@@ -50,20 +48,6 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
     },
 }
 """What each recipe changes of `Train`'s own defaults, which are the paper's."""
-
-
-@dataclass(frozen=True)
-class CustomLoss:
-    """A user's loss. Trying it fills in what it wants."""
-
-    plugin: Plugin
-    takes: LossTakes | None = None
-    labels: LossLabels | None = None
-    got_logits_before: bool = field(default=False, compare=False)
-    """In the trials of format 1."""
-
-    def __str__(self) -> str:
-        return self.plugin.target
 
 
 Loss = LossName | CustomLoss

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.bench.tools import monai_scores
-from capsbench.evaluation.metrics import MaskPair, score_class
+from capsbench.metrics.definitions import MaskPair, score_class
 
 
 def test_bench_checks_first_and_writes_its_figures(tmp_path):

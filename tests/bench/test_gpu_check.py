@@ -11,8 +11,8 @@ import torch
 
 from capsbench.bench import gpu, gpu_checks
 from capsbench.bench.figures import Figure
-from capsbench.models.matwo import Matwo
-from capsbench.models.unet_res import UNetRes
+from capsbench.models.matwo.settings import Matwo
+from capsbench.models.unet_res.settings import UNetRes
 from capsbench.training.step import Step
 from clusters import HANG_SECONDS
 

@@ -172,8 +172,8 @@ def test_damage_is_named_and_repaired(study, pattern, damage, told):
 SITE_CUSTOMIZE = """\
 import os, sys
 
-if "capsbench.execution.driver" in sys.orig_argv:
-    from capsbench.execution.supervisor import Supervisor
+if "capsbench.execution.ray.driver" in sys.orig_argv:
+    from capsbench.execution.ray.supervisor import Supervisor
 
     watch, ended = Supervisor._watch, set()
 
@@ -219,7 +219,7 @@ def test_the_next_run_removes_what_a_killed_one_left(study):
     with started("run", study(train="{steps: 1000000, size: 16}"), "--no-estimate") as run:
         claim = until(lambda: next(Path("runs/_work").glob("*.claim.json"), None))
         worker = psutil.Process(json.loads(claim.read_text())["pid"])
-        home = Path(descendants(run, "capsbench.execution.driver")[0].cwd())
+        home = Path(descendants(run, "capsbench.execution.ray.driver")[0].cwd())
         family = [run, *run.children(recursive=True)]
         kill(family)
     wait_until_ended([worker, *family])

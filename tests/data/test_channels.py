@@ -19,18 +19,18 @@ from PIL import Image
 
 from capsbench import InputError
 from capsbench.data.channels import Frame
-from capsbench.data.images import read_picture
+from capsbench.data.formats.decoders import read_picture
 from capsbench.data.loading import load_dataset
-from capsbench.evaluation.ensemble import Ensemble, choose_trials
-from capsbench.evaluation.inputs import check_neighbours
-from capsbench.evaluation.prediction import write_predictions
-from capsbench.evaluation.scoring import score_folder
 from capsbench.files import silently
 from capsbench.kernels import reference
 from capsbench.kernels.cpu import layer
 from capsbench.kernels.spec import LayerSpec
+from capsbench.metrics.scoring import score_folder
 from capsbench.models.registry import build_model, model_class
-from capsbench.models.unet_res import MatchedUNet
+from capsbench.models.unet_res.settings import MatchedUNet
+from capsbench.prediction.ensemble import Ensemble, choose_trials
+from capsbench.prediction.inputs import check_neighbours
+from capsbench.prediction.writing import write_predictions
 
 GREY = ring(0)[0]
 

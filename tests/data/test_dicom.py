@@ -13,9 +13,9 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from capsbench import InputError
-from capsbench.data.images import read_picture, read_spacing
+from capsbench.data.formats.decoders import read_picture, read_spacing
 from capsbench.data.loading import load_dataset
-from capsbench.evaluation.inputs import list_scans
+from capsbench.prediction.inputs import list_scans
 
 RAMP = np.arange(256, dtype="u1").reshape(16, 16)
 

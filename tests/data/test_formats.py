@@ -12,12 +12,12 @@ from PIL import Image
 
 import capsbench
 from capsbench import InputError
-from capsbench.config.starter import write_starter
-from capsbench.data.choices import Choices
-from capsbench.data.images import read_spacing
+from capsbench.data.formats.decoders import read_spacing
 from capsbench.data.loading import load_dataset
-from capsbench.evaluation.scoring import score_folder
+from capsbench.discovery.choices import Choices
+from capsbench.discovery.starter import write_starter
 from capsbench.files import silently
+from capsbench.metrics.scoring import score_folder
 
 
 @given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, min_side=5, max_side=9)))

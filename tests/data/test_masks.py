@@ -11,12 +11,12 @@ from PIL import Image
 from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
 
 from capsbench import InputError
+from capsbench.data.labels.masks import count_values
+from capsbench.data.labels.outlines import fill_outlines, is_hollow
 from capsbench.data.loading import load_dataset
-from capsbench.data.masks import count_values
-from capsbench.data.outlines import fill_outlines, is_hollow
-from capsbench.evaluation.prediction import write_mask
-from capsbench.evaluation.scoring import score_folder
 from capsbench.files import silently
+from capsbench.metrics.scoring import score_folder
+from capsbench.prediction.writing import write_mask
 
 ONE_EACH = "--one-file-a-patient"
 TRUTH = np.array([ring(number)[1] for number in range(4)])

@@ -7,11 +7,11 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 
 from capsbench.data.builtin import simulated_folder
-from capsbench.data.likeness import ALIKE, likeness
+from capsbench.data.duplicates.likeness import ALIKE, likeness
+from capsbench.data.duplicates.thumbnails import thumbnail
 from capsbench.data.loading import load_dataset
-from capsbench.data.split_settings import Split
-from capsbench.data.splits import split_dataset
-from capsbench.data.thumbnails import thumbnail
+from capsbench.data.splits.folds import split_dataset
+from capsbench.data.splits.settings import Split
 
 
 def scan(seed):
@@ -85,7 +85,7 @@ def test_images_that_share_only_opposite_corners_are_no_copies():
 
 
 def test_a_patch_that_many_images_share_links_none_of_them(monkeypatch):
-    monkeypatch.setattr("capsbench.data.matching.CELL", 20)
+    monkeypatch.setattr("capsbench.data.duplicates.matching.CELL", 20)
     images = [scan(seed) for seed in range(30)]
     for image in images:
         image[80:, :40] = scan(99)[80:, 50:90]
@@ -95,8 +95,8 @@ def test_a_patch_that_many_images_share_links_none_of_them(monkeypatch):
 def test_pairs_that_an_earlier_method_cached_are_not_reused(tmp_path, monkeypatch):
     scans = {f"p{n}.png": scan(n + 40) for n in range(4)} | {"q.png": scan(40)[50:110, 40:115]}
     with monkeypatch.context() as earlier:
-        earlier.setattr("capsbench.data.near_copies.VERSION", 2)
-        earlier.setattr("capsbench.data.near_copies.likeness", lambda *_: {})
+        earlier.setattr("capsbench.data.duplicates.near_copies.VERSION", 2)
+        earlier.setattr("capsbench.data.duplicates.near_copies.likeness", lambda *_: {})
         assert not write_scans(tmp_path / "d", scans)[0].near_copies
     assert load_dataset("d", tmp_path / "d").near_copies == (("p0", "q"),)
 

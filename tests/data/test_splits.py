@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsbench.data import split_settings
 from capsbench.data.cases import Case, Dataset, Entry
-from capsbench.data.split_settings import Selection
-from capsbench.data.splits import split_dataset
+from capsbench.data.splits import settings as split_settings
+from capsbench.data.splits.folds import split_dataset
+from capsbench.data.splits.settings import Selection
 from capsbench.errors import SettingError
 from capsbench.ivus.simulator.sets import SETS
 

@@ -17,13 +17,13 @@ from scipy.ndimage import gaussian_filter
 import capsbench
 from capsbench import InputError
 from capsbench.data.loading import load_dataset
-from capsbench.data.split_settings import Split
-from capsbench.data.splits import split_dataset
-from capsbench.evaluation.ensemble import Ensemble, choose_trials
-from capsbench.evaluation.postprocess import Evaluate, postprocessed
-from capsbench.evaluation.prediction import write_mask, write_predictions
-from capsbench.evaluation.scoring import score_folder, score_frame, true_mask
+from capsbench.data.splits.folds import split_dataset
+from capsbench.data.splits.settings import Split
 from capsbench.files import silently
+from capsbench.metrics.scoring import score_folder, score_frame, true_mask
+from capsbench.prediction.ensemble import Ensemble, choose_trials
+from capsbench.prediction.postprocess import Evaluate, postprocessed
+from capsbench.prediction.writing import write_mask, write_predictions
 
 SPACING = (0.5, 0.75, 1.25)
 

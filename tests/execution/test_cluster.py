@@ -99,7 +99,7 @@ def test_four_gpus_on_two_nodes_and_kills_of_a_worker_a_node_and_the_driver(
             kill(second.children(recursive=True))
         psutil.Process(next(iter(first.values())).pid).kill()
         until(lambda: any(c.pid not in devices for c in store.work.live_claims().values()))
-        descendants(run, "capsbench.execution.driver")[0].kill()
+        descendants(run, "capsbench.execution.ray.driver")[0].kill()
         assert any("the scheduler was lost" in line for line in run.stderr)
         assert any("resumed at step" in line for line in run.stderr)
         kill([run, *run.children(recursive=True)])
@@ -134,7 +134,7 @@ def test_ctrl_c_ends_a_wait_and_a_lost_head_ends_a_run(study, tmp_path, environm
             {"cwd": tmp_path, "env": environment},
         )
         with started(*command, "--cpus", 8, "--wait", 600, **options) as run:
-            until(lambda: descendants(run, "capsbench.execution.driver"))
+            until(lambda: descendants(run, "capsbench.execution.ray.driver"))
             run.send_signal(signal.SIGINT)
             assert run.wait(HANG_SECONDS) == 130
         with started(*command, **options) as run:

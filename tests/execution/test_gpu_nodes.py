@@ -8,9 +8,10 @@ import pytest
 import torch
 from conftest import backlog, cli
 
-from capsbench.execution import preflight, worker
+from capsbench.execution.cluster import preflight
 from capsbench.execution.events import Event
 from capsbench.execution.private import private_environment
+from capsbench.execution.ray import worker
 from capsbench.execution.resources import Node, Resources, allocate, needs_triton
 from capsbench.kernels import devices
 from clusters import node, token_environment

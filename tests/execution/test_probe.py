@@ -4,7 +4,7 @@ import pytest
 import ray
 from conftest import backlog
 
-from capsbench.execution import schedule
+from capsbench.execution.ray import schedule
 
 COSTS = {"a trial": "its cost"}
 

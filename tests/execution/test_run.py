@@ -19,10 +19,10 @@ from safetensors.torch import load_file
 
 import capsbench
 from capsbench.cli.pace import Pace
-from capsbench.evaluation.inference import segment
-from capsbench.evaluation.postprocess import Evaluate
 from capsbench.execution.private import start_ray
 from capsbench.execution.runner import Request, Runner
+from capsbench.prediction.inference import segment
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.trials import TrialStore
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train

@@ -7,9 +7,9 @@ from unittest.mock import Mock
 import pytest
 from conftest import backlog
 
-from capsbench.execution import supervisor
 from capsbench.execution.events import Event
-from capsbench.execution.supervisor import MOST_LOSSES, Supervisor
+from capsbench.execution.ray import supervisor
+from capsbench.execution.ray.supervisor import MOST_LOSSES, Supervisor
 from capsbench.store.trials import TrialStore
 
 

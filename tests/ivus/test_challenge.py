@@ -10,9 +10,9 @@ from skimage.measure import grid_points_in_poly
 import capsbench
 from capsbench import InputError
 from capsbench.data.loading import load_dataset
-from capsbench.evaluation.scoring import score_folder
 from capsbench.files import silently
 from capsbench.ivus.contours import fill_contour, read_contour
+from capsbench.metrics.scoring import score_folder
 
 
 def square(low, high):

@@ -16,7 +16,7 @@ from capsbench.kernels import reference, selfcheck
 from capsbench.kernels.cpu import buffers, layer, passes
 from capsbench.kernels.cpu.winograd import Axis, winograd
 from capsbench.kernels.spec import LayerSpec, Weights
-from capsbench.models.networks.matwo import CapsuleLayer
+from capsbench.models.matwo.network import CapsuleLayer
 
 DEFAULT_SPECS = [LayerSpec(), LayerSpec(5, "down"), LayerSpec(2, "up"), LayerSpec(1, scores=True)]
 VARIANT_SPECS = [

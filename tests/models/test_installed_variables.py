@@ -11,7 +11,7 @@ from test_variables import COMPUTED, OWN, PLACES, own_id
 
 from capsbench import InputError
 from capsbench.hashing import digest
-from capsbench.models.packages import library_hash
+from capsbench.plugins.packages import library_hash
 from capsbench.store.trials import TrialStore
 
 FOLDER = '{"url": "file:///src", "dir_info": {}}'

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench import build_model, models
-from capsbench.models.matwo import Matwo
+from capsbench.models.matwo.settings import Matwo
 from capsbench.models.registry import MODELS
-from capsbench.models.unet_res import matching_unet
+from capsbench.models.unet_res.settings import matching_unet
 
 PAPER_SHAPES = {(3, 5, 7, 9): 32_520, (3, 6, 12, 24): 106_758, (3, 6, 12, 24, 48): 423_270}
 CAPSULES = {"model": "matwo", "shape": [3, 5, 7, 9]}

@@ -7,11 +7,11 @@ from capsbench import build_model
 from capsbench.ivus.paper import paper, row_model
 from capsbench.kernels.reference import squash
 from capsbench.kernels.spec import LayerSpec
-from capsbench.models.layouts import Layer
-from capsbench.models.matwo import Matwo
-from capsbench.models.networks.matwo import CapsuleLayer
-from capsbench.models.networks.segcaps import VectorLayer
-from capsbench.models.segcaps import SegCaps
+from capsbench.models.capsules.layouts import Layer
+from capsbench.models.matwo.network import CapsuleLayer
+from capsbench.models.matwo.settings import Matwo
+from capsbench.models.segcaps.network import VectorLayer
+from capsbench.models.segcaps.settings import SegCaps
 
 IMAGES = torch.randn(1, 1, 18, 21, generator=torch.Generator().manual_seed(0))
 ROWS = {row_model(table, row) for table in paper()["tables"].values() for row in table["rows"]}

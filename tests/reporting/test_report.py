@@ -16,8 +16,8 @@ from scipy import stats
 
 import capsbench
 from capsbench import InputError
-from capsbench.evaluation.metrics import METRICS
 from capsbench.execution.runner import Request, Runner
+from capsbench.metrics.definitions import METRICS
 from capsbench.store.results import Results
 
 CAPS, LUMEN, WALL = (

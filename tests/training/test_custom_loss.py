@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from monai import losses as monai
 
 from capsbench.errors import SettingError
-from capsbench.models.finder import Finder
-from capsbench.models.networks.outputs import outputs_of
+from capsbench.models.outputs import outputs_of
 from capsbench.models.registry import read_model
+from capsbench.plugins.finder import Finder
+from capsbench.plugins.plugin import CustomLoss
+from capsbench.preparation.resizing import one_hot
 from capsbench.training.custom_loss import UsersLoss
-from capsbench.training.examples import one_hot
 from capsbench.training.own_code import tried_loss
-from capsbench.training.settings import CustomLoss
 
 MINE = """\
 import torch, torch.nn.functional as F

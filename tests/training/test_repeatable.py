@@ -8,7 +8,7 @@ from conftest import backlog, do_task, report_text, run_in_process
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from capsbench.models.networks.outputs import outputs_of
+from capsbench.models.outputs import outputs_of
 from capsbench.store.trials import TrialStore
 from capsbench.training import cuda
 

@@ -9,12 +9,13 @@ from conftest import init, rings, run_in_process, write_pairs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsbench.evaluation.inference import segment
-from capsbench.evaluation.postprocess import Evaluate
-from capsbench.models.networks.outputs import Outputs
+from capsbench.models.outputs import Outputs
+from capsbench.prediction.inference import segment
+from capsbench.prediction.postprocess import Evaluate
+from capsbench.preparation.resizing import one_hot, strongest, strongest_at
 from capsbench.training import examples, storage
 from capsbench.training.batches import draw_batches, extra_slices
-from capsbench.training.examples import one_hot, prepare, strongest, strongest_at
+from capsbench.training.examples import prepare
 from capsbench.training.losses import LOSSES, without_ignored
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter

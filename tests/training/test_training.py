@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from capsbench import build_model
-from capsbench.evaluation.inference import segment
-from capsbench.evaluation.postprocess import Evaluate
-from capsbench.models.networks.outputs import Outputs
+from capsbench.models.outputs import Outputs
+from capsbench.prediction.inference import segment
+from capsbench.prediction.postprocess import Evaluate
+from capsbench.preparation.resizing import one_hot, strongest
 from capsbench.training.batches import draw_batches
-from capsbench.training.examples import one_hot, prepare, prepare_validation, strongest
+from capsbench.training.examples import prepare, prepare_validation
 from capsbench.training.loop import DivergedError, Training
 from capsbench.training.losses import LOSSES, dice_ce_loss, generalized_dice_loss, spread_loss
 from capsbench.training.optimisers import build_schedule

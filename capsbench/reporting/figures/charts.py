@@ -7,7 +7,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting import comparison
 from capsbench.reporting.analysis import Analysis, Part, Score
 from capsbench.reporting.figures.style import COLOURS, add_key, folded, looks, panels, styled

@@ -3,7 +3,7 @@
 import math
 from itertools import cycle, pairwise
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.scarcity import Curve
 
 ROWS, COLUMNS = 8, 60

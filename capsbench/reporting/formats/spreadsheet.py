@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from capsbench.evaluation.metrics import METRICS
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.analysis import Analysis
 from capsbench.reporting.document import Table
 from capsbench.store.formats import as_csv

@@ -1,0 +1,1 @@
+"""Read masks, and find the classes in them."""

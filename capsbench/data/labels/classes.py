@@ -1,0 +1,157 @@
+"""Find a dataset's classes among its masks' values, and the masks that do not fit them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from capsbench.data.cases import Entry
+from capsbench.data.description import FILE_NAME, MOST_CLASSES, Description, colour_names
+from capsbench.data.labels.masks import COLOUR, MOST_VALUE, value_colours, value_name
+from capsbench.data.questions import Problem, Question
+from capsbench.data.survey import Survey
+from capsbench.errors import InputError
+
+USUALLY_IGNORED = (255, MOST_VALUE)
+# Of a soft edge's pixels, at most this share lies in even 2 x 2 blocks.
+SOLID_SHARE = 0.25
+MOST_GREY_CLASSES = 64
+NAME_THEM = f"name the classes in {FILE_NAME}"
+
+
+def infer_classes(folder: Path, surveys: Sequence[Survey], ignored: int | None) -> dict[int, str]:
+    """Name a class for each mask value that fills an area, in rising order."""
+    pixels, solid = Counter[int](), Counter[int]()
+    for survey in surveys:
+        pixels.update(dict(zip(survey.values, survey.counts, strict=True)))
+        solid.update(dict(zip(survey.values, survey.solid_counts, strict=True)))
+    present = sorted(pixels.keys() - {0, ignored})
+    # A lone value is a class even if it is drawn in thin lines.
+    values = [value for value in present if solid[value] or len(present) == 1]
+    if not present:
+        raise InputError(f"{folder}: the masks mark no region; 0 is the background")
+    if 0 not in pixels:
+        remedy = f"renumber them, or if every pixel has a class, {NAME_THEM}"
+        raise InputError(f"{folder}: no mask holds 0, or black, which is the background; {remedy}")
+    if _are_soft(present, pixels, solid):
+        cause = f"{folder}: the masks have soft edges, with the values {listed(present)}"
+        raise Question(
+            cause, "--threshold", "make them binary", f"if these are classes, {NAME_THEM}"
+        )
+    values = values or present
+    numbered, in_colour = values[-1] == len(values), values[-1] >= COLOUR
+    together = [set(survey.values) - {0} for survey in surveys]
+    top = values[-1]
+    is_void = top in USUALLY_IGNORED and not numbered and len(values) > 1 and values[-2] < 64
+    if is_void and ignored is None and any(top in each and len(each) > 1 for each in together):
+        cause = (
+            f"{folder}: the masks hold {top} beside {listed(values[:-1])}, and {top} often "
+            "marks pixels to ignore"
+        )
+        effect, otherwise = "leave it out of loss and scores", f"if it is a class, {NAME_THEM}"
+        raise Question(cause, f"--ignore {top}", effect, otherwise)
+    agree = numbered or in_colour or any(set(values) <= each for each in together)
+    if len(values) > MOST_CLASSES - bool(ignored) or not agree:
+        raise InputError(
+            f"{folder}: the masks disagree on their values ({listed(values)}); use the same "
+            "values in all of them, "
+            f"save them without smoothing, or {NAME_THEM}"
+        )
+    colours = {v: c for s in surveys for v, c in zip(s.values, s.colours, strict=False)}
+    named = colour_names(folder)
+    names = {v: named[colours.get(v, v)] for v in values if colours.get(v, v) in named}
+    if len(set(names.values())) == len(values):
+        order = list(named.values())
+        return dict(sorted(names.items(), key=lambda item: order.index(item[1]) * in_colour))
+    if in_colour:
+        _require_no_overlap(folder, values)
+        # Red, then green, then blue, as the channels are ordered.
+        values.reverse()
+    return {value: f"class_{number}" for number, value in enumerate(values, start=1)}
+
+
+def _are_soft(values: list[int], pixels: Counter[int], solid: Counter[int]) -> bool:
+    """Whether the values are a single class and the grey levels of its blurred edge."""
+    *steps, top = values
+    if top >= COLOUR:
+        # Shades of one colour.
+        shades = value_colours(values).astype(float)
+        shades /= shades.max(1, keepdims=True)
+        return len(steps) > 8 and abs(shades - shades[-1]).mean() < 0.05
+    edges = [value for value in steps if solid[value] < SOLID_SHARE * pixels[value]]
+    # A grey level that fills large areas is a class, however one mask is smoothed.
+    has_more = any(top / 8 < v < 7 * top / 8 and solid[v] > pixels[top] / 4 for v in steps)
+    is_full = top in USUALLY_IGNORED and not has_more
+    return is_full and (len(steps) > MOST_GREY_CLASSES or 1 < len(steps) < 1.25 * len(edges))
+
+
+def _require_no_overlap(folder: Path, values: list[int]) -> None:
+    """Stop if a colour is a mix of other classes' colours, as overlaps are."""
+    colours = value_colours(values)
+    lit = colours > 0
+    pure = lit[lit.sum(1) == 1].any(0)
+    if len(set(colours[lit].tolist())) == 1:
+        for value, own in zip(values, lit, strict=True):
+            if own.sum() > 1 and pure[own].all():
+                raise InputError(
+                    f"{folder}: the colour {value_name(value)} is the sum of others, so classes "
+                    f"seem to overlap; a pixel has one class. If this is a class, {NAME_THEM}"
+                )
+
+
+def stray_values(
+    entries: Sequence[Entry],
+    surveys: Sequence[Survey],
+    classes: dict[int, str],
+    ignored: int | None,
+) -> Iterator[Problem]:
+    for entry, survey in zip(entries, surveys, strict=True):
+        if not (stray := [v for v in survey.values if v not in (0, ignored) and v not in classes]):
+            continue
+        cause = (
+            f"{entry.annotation.files[0]}: values {listed(stray)} are not among the classes "
+            f"{listed(list(classes))}"
+        )
+        if len(stray) == 1 and stray[0] in USUALLY_IGNORED and len(survey.values) > 2:
+            effect = "leave it out of loss and scores"
+            yield Question(cause, f"--ignore {stray[0]}", effect, f"or name it in {FILE_NAME}")
+        elif len(classes) == 1 and len(stray) > 1:
+            yield Question(cause, "--threshold", "make it binary", f"or name them in {FILE_NAME}")
+        else:
+            yield f"{cause}; save it without smoothing, or name them in {FILE_NAME}"
+
+
+def mixed_palettes(
+    entries: Sequence[Entry], surveys: Sequence[Survey], description: Description
+) -> Iterator[Problem]:
+    """Report masks whose palette indices stand for other colours than in the rest."""
+    if description.palette:
+        return
+    usual = Counter(pair for s in surveys for pair in zip(s.values, s.colours, strict=False))
+    colour_of, index_of = dict[int, int](), dict[int, int]()
+    for (index, colour), _ in usual.most_common():
+        colour_of.setdefault(index, colour)
+        index_of.setdefault(colour, index)
+    # A palette may give one colour to several indices, but then it does so in every file.
+    shared = {c for s in surveys for c, count in Counter(s.colours).items() if count > 1}
+    odd = {
+        str(entry.annotation.files[0]): None
+        for entry, survey in zip(entries, surveys, strict=True)
+        for index, colour in zip(survey.values, survey.colours, strict=False)
+        if colour_of[index] != colour or (index_of[colour] != index and colour not in shared)
+    }
+    if odd:
+        named = ", ".join(list(odd)[:4]) + f" and {len(odd) - 4:,} more" * (len(odd) > 4)
+        cause = f"{named}: the palette is in another order than in other masks"
+    elif index_of.get(0) and 0 not in shared:
+        cause = f"{entries[0].annotation.files[0]}: black is not the first colour of its palette"
+    elif usual and any(survey.values[-1] >= COLOUR for survey in surveys):
+        cause = f"{entries[0].annotation.files[0].parent}: only some of the masks have a palette"
+    else:
+        return
+    otherwise = "if the indices are the classes, use --palette indices"
+    yield Question(cause, "--palette colours", "make each colour a class", otherwise)
+
+
+def listed(values: Sequence[int]) -> str:
+    more = f" and {len(values) - 8} more" if values[8:] else ""
+    return ", ".join(map(value_name, values[:8])) + more

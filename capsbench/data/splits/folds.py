@@ -1,0 +1,296 @@
+"""Split a dataset by patient into training, validation and test frames.
+
+Patients whose images are near-copies count as one here. See docs/reference/method.md.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import accumulate, chain, islice, pairwise, zip_longest
+from typing import Literal
+
+from capsbench.data.cases import Case, Cases, Dataset
+from capsbench.data.splits.settings import DEFAULT_TEST_SHARE, Selection, Split
+from capsbench.data.splits.subsets import column_values, matching
+from capsbench.errors import require, suggest
+from capsbench.hashing import digest
+
+Design = Literal["folds", "repeats", "draws", "cross_validation"]
+Patients = dict[str, list[Case]]
+"""In their order, each with its frames in theirs."""
+
+# One frame or patient in so many validates.
+DRAW_VALIDATION, CROSS_VALIDATION = 5, 10
+PARTS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    index: int
+    train: Cases
+    validation: Cases
+    test: Cases
+    design: Design = "folds"
+
+    @property
+    def parts(self) -> dict[str, Cases]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+
+def split_dataset(dataset: Dataset, split: Split) -> list[Fold]:
+    """Make the chosen folds. Raises `SettingError` if the dataset is too small."""
+    if not dataset.cases[0].volume:
+        return _split_frames(dataset, split)
+    # One slice stands for each volume, which so stays whole and counts as one image.
+    volumes = {
+        replace(
+            scan[0], name=scan[0].scan_name, has_foreground=any(c.has_foreground for c in scan)
+        ): scan
+        for scan in dataset.scans
+    }
+    whole = cache(lambda part: Cases(chain.from_iterable(volumes[case] for case in part)))
+    return [
+        Fold(fold.index, whole(fold.train), whole(fold.validation), whole(fold.test), fold.design)
+        for fold in _split_frames(replace(dataset, cases=tuple(volumes)), split)
+    ]
+
+
+def _split_frames(dataset: Dataset, split: Split) -> list[Fold]:
+    patients = _ordered(dataset, split)
+    test, fixed = _set_aside(dataset, patients, split)
+    rest = {p: frames for p, frames in patients.items() if p not in test and p not in fixed}
+    if isinstance(split.patients, tuple):
+        named = _named(split.patients, patients, "patients")
+        both = ", ".join(sorted(named.keys() - rest.keys()))
+        require(
+            not both,
+            "patients",
+            f"lists test patients or validation patients ({both}); list others",
+        )
+        rest = named
+
+    def in_order(frames: Iterable[Case]) -> Cases:
+        chosen = set(frames)
+        return Cases(case for case in dataset.cases if case in chosen)
+
+    design: Design
+    tests = [in_order(_frames(test))] * split.count
+    if split.test == "all":
+        require(split.count <= len(rest), "folds", f"needs {split.count} patients, not {len(rest)}")
+        design, groups = "cross_validation", _balanced(rest, split.count)
+        tests = [in_order(_frames(group)) for group in groups]
+        pools = [
+            _drawn(_in_turn(groups[k + 1 :] + groups[:k]), split, fixed, CROSS_VALIDATION)
+            for k in range(split.count)
+        ]
+    elif split.draws:
+        design = "draws"
+        orders = islice(draw_orders(list(rest), split.seed), split.draws)
+        pools = [_drawn({p: rest[p] for p in o}, split, fixed, DRAW_VALIDATION) for o in orders]
+    elif fixed:
+        design, pools = "repeats", [_drawn(rest, split, fixed, 0)] * split.count
+    else:
+        require(split.count > 1, "folds", "must be 2 or more, unless validation patients are named")
+        design, pools = "folds", _folds_of_one_pool(rest, split, in_order)
+
+    folds = []
+    for index in split.chosen_folds:
+        train, validation = map(in_order, pools[index])
+        folds.append(Fold(index, train, validation, tests[index], design))
+        for part, frames in folds[-1].parts.items():
+            cause = (
+                f"leaves only empty masks in the {part} frames of fold {index}; use more "
+                "frames or another seed"
+            )
+            require(any(frame.has_foreground for frame in frames), "folds", cause)
+    return folds
+
+
+def _frames(patients: Patients) -> list[Case]:
+    return list(chain(*patients.values()))
+
+
+def _ordered(dataset: Dataset, split: Split) -> Patients:
+    patients: Patients = {}
+    for case in sorted(dataset.cases, key=lambda case: digest(split.seed, case.name)):
+        patients.setdefault(case.group, []).append(case)
+    by_size = split.order == "largest_first"
+    order = sorted(patients, key=lambda p: (-len(patients[p]) * by_size, digest(split.seed, p)))
+    return {patient: patients[patient] for patient in order}
+
+
+def _named(names: Sequence[str], patients: Patients, key: str) -> Patients:
+    groups = {case.patient: case.group for case in _frames(patients)}
+    for name in names:
+        if name not in groups:
+            require(False, key, f"lists the unknown patient '{name}'; {suggest(name, groups)}")
+    chosen = {groups[name] for name in names}
+    return {patient: frames for patient, frames in patients.items() if patient in chosen}
+
+
+def _set_aside(dataset: Dataset, patients: Patients, split: Split) -> tuple[Patients, Patients]:
+    """Choose the test patients, and any validation patients that all folds share."""
+    parts = _parts_by_column(dataset, patients, split)
+    wanted = {"test": split.test, "validation": split.validation}
+    for key, part in wanted.items():
+        if isinstance(part, Selection) and isinstance(part.patients, tuple):
+            parts[key] = _named(part.patients, patients, key)
+    both = ", ".join(sorted(parts["test"].keys() & parts["validation"].keys()))
+    require(not both, "validation", f"lists test patients ({both}); list others")
+    for key, part in wanted.items():
+        if isinstance(part, Selection) and not parts[key]:
+            last = [p for p in patients if not any(p in each for each in parts.values())][::-1]
+            count = part.patients or max(1, round(DEFAULT_TEST_SHARE * len(patients)))
+            if part.images:
+                count = _fewest_holding(part.images, (patients[p] for p in last))
+            parts[key] = {p: patients[p] for p in last[: int(count)]}  # type: ignore[arg-type]
+        whole = f"the data's {len(patients)} patients and {len(dataset.cases)} frames"
+        left = sum(map(len, parts.values())) < len(patients)
+        require(left, key, f"leaves nothing to train on among {whole}")
+    return parts["test"], parts["validation"]
+
+
+def _parts_by_column(dataset: Dataset, patients: Patients, split: Split) -> dict[str, Patients]:
+    parts: dict[str, Patients] = {"test": {}, "validation": {}}
+    if not split.column:
+        return parts
+    first: dict[str, tuple[str, Case]] = {}
+    values = column_values(dataset, split.column, "column")
+    for case, value in zip(dataset.cases, values, strict=True):
+        cause = f"holds '{value}' for {case.name}; each value must be train, validation or test"
+        require(value.lower() in PARTS, "column", cause)
+        part, other = first.setdefault(case.group, (PARTS[value.lower()], case))
+        why = "are of one patient" if case.patient == other.patient else "are linked by near-copies"
+        cause = f"puts {other.name} in {part} and {case.name} in {value}, but they {why}"
+        require(part == PARTS[value.lower()], "column", cause)
+        if part in parts:
+            parts[part][case.group] = patients[case.group]
+    for key, is_given in (("test", split.test != Selection()), ("validation", split.validation)):
+        require(not (is_given and parts[key]), key, "is also given by the column; leave it out")
+    return parts
+
+
+def marked_for_testing(dataset: Dataset, column: str) -> Dataset:
+    """The cases that the column marks as test, or all if it marks none."""
+    marks = {v for v in column_values(dataset, column, "where") if PARTS.get(v.lower()) == "test"}
+    return matching(dataset, ((column, tuple(marks)),)) if marks else dataset
+
+
+def _fewest_holding(images: int, patients: Iterable[list[Case]]) -> int:
+    return 1 + sum(total < images for total in accumulate(map(len, patients)))
+
+
+def _balanced(patients: Patients, count: int) -> list[Patients]:
+    groups: list[Patients] = [{} for _ in range(count)]
+    loads = [0] * count
+    for patient in sorted(patients, key=lambda patient: -len(patients[patient])):
+        lightest = loads.index(min(loads))
+        groups[lightest][patient] = patients[patient]
+        loads[lightest] += len(patients[patient])
+    order = list(patients)
+    return [{p: group[p] for p in order if p in group} for group in groups]
+
+
+def _in_turn(groups: list[Patients]) -> Patients:
+    return dict(filter(None, chain(*zip_longest(*(group.items() for group in groups)))))
+
+
+def _first(patients: Patients, count: int) -> Patients:
+    require(count <= len(patients), "patients", f"is {count}, but only {len(patients)} are left")
+    return dict(islice(patients.items(), count))
+
+
+def _dealt(patients: Patients, images: int | None, least: int = 1) -> list[Case]:
+    """Take frames from each patient in turn, so that a larger pool holds a smaller one."""
+    dealt = list(filter(None, chain(*zip_longest(*patients.values()))))
+    images = images or len(dealt)
+    held = f"the pool's {len(patients)} patient(s) have only {len(dealt)} frames"
+    require(images <= len(dealt), "images", f"is {images}, but {held}")
+    enough = images >= max(least, len(patients))
+    require(
+        enough, "images", f"is {images}: fewer than one for each fold and each patient; raise it"
+    )
+    return dealt[:images]
+
+
+Pool = tuple[list[Case], list[Case]]
+"""Training and validation frames."""
+
+
+def _folds_of_one_pool(
+    patients: Patients, split: Split, in_order: Callable[[Iterable[Case]], Cases]
+) -> list[Pool]:
+    folds = split.count
+    if isinstance(split.patients, int):
+        patients = _first(patients, split.patients)
+    elif not split.patients:
+        remedy = (
+            f"use fewer folds, or allow folds within a patient with 'patients: {len(patients)}'"
+        )
+        left = f"only {len(patients)} are left after the test set"
+        require(folds <= len(patients), "folds", f"needs {folds} patients, but {left}; {remedy}")
+        count = _fewest_holding(split.images, patients.values()) if split.images else len(patients)
+        patients = _first(patients, min(max(count, folds), len(patients)))
+    pool = in_order(_dealt(patients, split.images, folds))
+    if len(patients) < folds:
+        # Consecutive frames stay together, since neighbours in a pullback look alike.
+        bounds = (len(pool) * fold // folds for fold in range(folds + 1))
+        groups = [set(pool[start:stop]) for start, stop in pairwise(bounds)]
+    else:
+        chosen = set(pool)
+        taken = {p: [case for case in frames if case in chosen] for p, frames in patients.items()}
+        groups = [set(_frames(group)) for group in _balanced(taken, folds)]
+    return [([case for case in pool if case not in group], list(group)) for group in groups]
+
+
+def draw_orders(patients: list[str], seed: int) -> Iterator[list[str]]:
+    """Each draw's order of the patients. It begins with those whom earlier draws reach last.
+
+    So the first D draws of S patients are disjoint whenever D x S patients exist, and a draw
+    depends on neither D nor S.
+    """
+    earliest = dict.fromkeys(patients, len(patients))
+    for number in itertools.count():
+        yield patients
+        earliest |= {p: min(place, earliest[p]) for place, p in enumerate(patients)}
+        patients = sorted(patients, key=lambda p: (-earliest[p], digest(seed, number, p)))
+
+
+def _drawn(patients: Patients, split: Split, fixed: Patients, one_in: int) -> Pool:
+    """Draw a pool from the first patients. A larger pool's parts hold a smaller one's."""
+    if isinstance(split.patients, int):
+        patients = _first(patients, split.patients)
+    if fixed:
+        held = f"only {len(frames := _frames(patients))} frames are left"
+        require((split.images or 0) <= len(frames), "images", f"is {split.images}, but {held}")
+        train = _dealt(patients, split.images) if split.patients else frames[: split.images]
+        return train, _frames(fixed)
+    cause = "must leave two patients: one to train on, and one to validate"
+    require(len(patients) > 1, "patients", cause)
+
+    def validates(place: int) -> bool:
+        return place == 1 or (place >= one_in and place % one_in == one_in - 1)
+
+    if split.patients or not split.images:
+        validating = {p for place, p in enumerate(patients) if validates(place)}
+        pool = _dealt(patients, split.images)
+        return [c for c in pool if c.group not in validating], [
+            c for c in pool if c.group in validating
+        ]
+    held = f"only {len(_frames(patients))} frames are left"
+    require(1 < split.images <= len(_frames(patients)), "images", f"must be 2 or more, and {held}")
+    parts: Pool = [], []
+    waiting, unused = iter(patients.values()), [deque[Case](), deque[Case]()]
+    for place in range(split.images):
+        side = int(validates(place))
+        if not unused[side]:
+            unused[side].extend(next(waiting, ()))
+        side = side if unused[side] else 1 - side
+        parts[side].append(unused[side].popleft())
+    return parts

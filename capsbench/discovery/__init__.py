@@ -1,0 +1,1 @@
+"""Work out how a folder without a manifest is laid out. Only the commands use this."""

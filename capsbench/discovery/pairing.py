@@ -1,0 +1,253 @@
+"""Find each image's masks in a folder of any layout, and say what is left over."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from shlex import join
+from typing import NamedTuple
+
+import numpy as np
+
+from capsbench.data import nnunet
+from capsbench.data.folders import contour_files, visible_files
+from capsbench.data.formats.base import decoding
+from capsbench.data.formats.decoders import (
+    KNOWN_FORMATS,
+    count_frames,
+    decode,
+    decoder,
+    format_of,
+    is_image,
+)
+from capsbench.data.labels.masks import is_segmentation
+from capsbench.data.naming import examples, masks_among
+from capsbench.data.questions import Problem, Question
+from capsbench.discovery import layouts
+from capsbench.discovery.choices import Choices
+from capsbench.errors import InputError
+
+
+class Pair(NamedTuple):
+    """Paths relative to the dataset's folder."""
+
+    images: tuple[Path, ...]
+    """One for each modality."""
+    masks: tuple[Path, ...]
+
+
+class Pairing(NamedTuple):
+    pairs: list[Pair]
+    others: list[Path]
+    """The files that are in no pair."""
+    notes: list[str]
+    problems: list[Problem]
+
+
+def _globbed(folder: Path, files: list[Path], option: str, glob: str) -> set[Path]:
+    """The files that match a glob, or that lie in a folder that does."""
+    try:
+        found = {path.relative_to(folder) for path in folder.glob(glob.replace("\\", "/"))}
+    except (ValueError, NotImplementedError, IndexError):
+        raise InputError(f"{option} {glob}: give a pattern relative to {folder}") from None
+    chosen = {path for path in files if path in found or not found.isdisjoint(path.parents)}
+    if not chosen:
+        raise InputError(
+            f"{option} {glob}: matches no image or mask in {folder}, {_holdings(files)}"
+        )
+    return chosen
+
+
+def _holdings(files: Sequence[Path]) -> str:
+    groups = list(layouts.patterns(files).items())
+    listed = ", ".join(f"{glob} ({len(own):,})" for glob, own in groups[:8])
+    return f"which holds {listed}{' and more' * (len(groups) > 8)}"
+
+
+def pair_files(folder: Path, choices: Choices) -> Pairing:
+    every = [path.relative_to(folder) for path in visible_files(folder)]
+    files = [path for path in every if is_image(folder / path) or path.match("lum_*.txt")]
+    if not files:
+        held = f", {_holdings(every)}" if every else ""
+        raise InputError(f"{folder}: has neither a manifest.csv nor any {KNOWN_FORMATS} file{held}")
+    excluded = {p for glob in choices.exclude for p in _globbed(folder, every, "--exclude", glob)}
+    masks = {p for glob in choices.masks for p in _globbed(folder, files, "--masks", glob)}
+    kinds = [_globbed(folder, files, "--images", glob) for glob in choices.images]
+    likely = _likely_masks(folder, files)
+    masks = masks or (set(files).difference(*kinds) & likely if kinds else likely)
+    if kinds and not masks:
+        masks = likely or set(files).difference(*kinds)
+    elif not kinds:
+        kinds = [_likely_images(folder, files, likely)]
+    in_order = [[path for path in files if path in kind and path not in masks] for kind in kinds]
+    masks -= excluded
+    found = _pairs(folder, in_order, [path for path in files if path in masks], excluded)
+    if found[1] and not choices.masks and (rivals := _rivals(folder, in_order[0], masks, found[0])):
+        return Pairing([], every, [], [rivals])
+    if not any(pair.masks for pair in found[0]):
+        return Pairing([], every, [], [_how_to_pair(folder, files, choices)])
+    pairing = _settled(folder, *found, [path for path in every if path not in excluded], choices)
+    if excluded:
+        pairing.notes.append(
+            f"{len(excluded):,} file(s) are excluded: {examples(sorted(excluded))}"
+        )
+    return pairing
+
+
+def _rivals(
+    folder: Path, images: list[Path], masks: set[Path], pairs: list[Pair]
+) -> Question | None:
+    """Ask which masks to use, if several folders of masks each match the images."""
+    groups: dict[str, list[Path]] = {}
+    for mask in sorted(masks):
+        groups.setdefault("*/" * (len(mask.parts) - 2) + f"{mask.parent.name}/*", []).append(mask)
+    used = {mask for pair in pairs for mask in pair.masks}
+    unmatched = [
+        glob
+        for glob, own in groups.items()
+        if own[0].parent.name
+        and len(own) > max(1, len(masks) / 10)
+        and used.isdisjoint(own)
+        and all(len(each) == 1 for each in layouts.match(images, own).values())
+    ]
+    if not unmatched:
+        return None
+    # Beside a folder of annotations, one named mask often holds the field of view.
+    globs = [glob for glob, own in groups.items() if glob in unmatched or used.intersection(own)]
+    globs.sort(key=lambda glob: (groups[glob][0].parent.name == "mask", -len(groups[glob])))
+    cause = f"{folder}: has several kinds of masks: {', '.join(globs[:6])}"
+    return Question(cause, join(["--masks", globs[0]]), "use the first")
+
+
+def _likely_images(folder: Path, files: list[Path], masks: set[Path]) -> set[Path]:
+    """Pick the images. If there is an images/ folder, pictures elsewhere are ignored."""
+    images = {path for path in files if path.suffix != ".txt"} - masks
+    if nnunet.holds_dataset(folder):
+        return {path for path in images if path.parts[0] in ("imagesTr", "imagesTs")}
+    if any(path.parts[0] == "images" for path in images):
+        return {path for path in images if "images" in path.parts}
+    return images
+
+
+def _likely_masks(folder: Path, files: list[Path]) -> set[Path]:
+    if nnunet.holds_dataset(folder):
+        return {path for path in files if path.parts[0] in ("labelsTr", "labelsTs")}
+    return masks_among(files) or {path for path in files if is_segmentation(folder / path)}
+
+
+def _pairs(
+    folder: Path, kinds: list[list[Path]], masks: list[Path], excluded: set[Path]
+) -> tuple[list[Pair], list[Problem]]:
+    """Pair every image with its masks, and report masks that fit no image or several."""
+    cases: dict[Path, tuple[Path, ...]] = {image: (image,) for image in kinds[0]}
+    matches = [layouts.match(images, masks) for images in kinds]
+    is_declared = nnunet.holds_dataset(folder)
+    is_plain = not is_declared and any(len(m) == 1 for m in matches[0].values())
+    if (
+        len(kinds) == 1
+        and not is_plain
+        and (channels := nnunet.by_case(kinds[0], excluded, is_declared))
+    ):
+        cases, matches = channels, [layouts.match(list(channels), masks)]
+    owned: dict[Path, list[Path]] = {case: [] for case in cases}
+    problems: list[Problem] = []
+    drawn_on = _drawn_on(folder, masks, list(cases)) if len(kinds) == 1 else {}
+    for mask in masks:
+        if drawn_on.get(mask):
+            for image in drawn_on[mask]:
+                owned[image].append(mask)
+            continue
+        first, *rest = (each[mask] for each in matches)
+        if all(len(images) == 1 for images in (first, *rest)):
+            owned[first[0]].append(mask)
+            cases[first[0]] = (first[0], *(i[0] for i in rest)) if rest else cases[first[0]]
+        else:
+            several = max(first, *rest, [], key=len)
+            cause = (
+                f"could belong to {examples(several)}"
+                if several[1:]
+                else "has no image with a matching name"
+            )
+            option = join(["--exclude", mask.as_posix()])
+            problems.append(
+                f"{folder / mask}: {cause}; rename it, or give init the option {option}"
+            )
+    pairs = [Pair(cases[case], tuple(own)) for case, own in owned.items()]
+    return [pair for pair in pairs if excluded.isdisjoint(pair.images)], problems
+
+
+def _drawn_on(folder: Path, masks: list[Path], images: list[Path]) -> dict[Path, set[Path]]:
+    """For each DICOM SEG, the images that its header refers to."""
+    if not (segmentations := [mask for mask in masks if is_segmentation(folder / mask)]):
+        return {}
+    seg, by_uid, found = decoder("dicom_seg"), dict[object, set[Path]](), {}
+    for image in (image for image in images if format_of(folder / image) == "dicom"):
+        with decoding(folder / image):
+            for uid in seg.identifiers(folder / image):
+                by_uid.setdefault(uid, set()).add(image)
+    for mask in segmentations:
+        with decoding(folder / mask):
+            uids = seg.referenced(folder / mask)
+        found[mask] = {image for uid in uids for image in by_uid.get(uid, ())}
+    return found
+
+
+def _settled(
+    folder: Path, pairs: list[Pair], problems: list[Problem], every: list[Path], choices: Choices
+) -> Pairing:
+    notes = []
+    bare = [pair.images[0] for pair in pairs if not pair.masks]
+    # Authors hold back their test set's masks, so those are never empty ones.
+    labelled = (pair.images[0] for pair in pairs if pair.masks)
+    has_test = "test" in map(layouts.split_part, labelled)
+    unlabelled = {path for path in bare if not has_test and layouts.split_part(path) == "test"}
+    if bare := [path for path in bare if path not in unlabelled]:
+        cause = f"{len(bare):,} image(s) have no mask: {examples(bare)}"
+        if choices.unmasked:
+            effect = "They are left out" if choices.unmasked == "skip" else "Their masks are empty"
+            notes.append(f"{cause}. {effect}")
+        else:
+            otherwise = "if they show nothing to segment, use --unmasked empty"
+            problems.append(
+                Question(f"{folder}: {cause}", "--unmasked skip", "skip them", otherwise)
+            )
+    empty = set(bare) if choices.unmasked == "empty" else set()
+    pairs = [pair for pair in pairs if pair.masks or pair.images[0] in empty]
+    several = [pair for pair in pairs if len(pair.masks) > 1]
+    are_apart = any(len({mask.parent for mask in pair.masks}) > 1 for pair in several)
+    if (are_apart or len(several) > 0.9 * len(pairs)) and not choices.masks:
+        # These are observers or classes, and their union would be neither.
+        globs = list(layouts.patterns(mask for pair in pairs for mask in pair.masks))
+        cause = (
+            f"{folder}: {len(several):,} image(s) each have several masks: {', '.join(globs[:6])}"
+        )
+        otherwise = "to merge them into one class, give --masks once for each"
+        problems.append(Question(cause, join(["--masks", globs[0]]), "use the first", otherwise))
+    elif several:
+        named = ", ".join(mask.name for mask in several[0].masks)
+        notes.append(f"{len(several):,} image(s) have several masks, which are merged: {named}")
+    if len({mask.suffix == ".txt" for pair in pairs for mask in pair.masks or [Path()]}) > 1:
+        problems.append(f"{folder}: some images have contours and others masks; keep one kind")
+    used = {path for pair in pairs for path in (*pair.images, *pair.masks)}
+    used |= {contour_files(path)[1] for path in used if path.suffix == ".txt"} | set(bare)
+    return Pairing(pairs, [path for path in every if path not in used], notes, problems)
+
+
+def _how_to_pair(folder: Path, files: list[Path], choices: Choices) -> Problem:
+    """Explain that nothing was paired, and suggest --images and --masks if possible."""
+    cause = f"no mask can be matched to an image in {folder}, {_holdings(files)}"
+    groups = layouts.patterns(path for path in files if path.suffix != ".txt")
+    large = [glob for glob, own in groups.items() if 2 * len(own) >= max(map(len, groups.values()))]
+    if len(groups) < 2:
+        return f"{folder}: has no masks beside {next(iter(groups), 'its files')}; add them"
+    if len(large) < 2 or choices.images or choices.masks:
+        return (
+            f"{cause}. A mask needs its image's name or number, or a folder of its own with it. "
+            "Say which files are which with --images GLOB --masks GLOB, or write a manifest.csv"
+        )
+
+    def values(glob: str) -> int:
+        path = folder / groups[glob][0]
+        return len(np.unique(decode(path, count_frames(path) // 2).pixels))
+
+    masks = min(large, key=values)
+    images = [part for glob in large if glob != masks for part in ("--images", glob)]
+    return Question(cause, join([*images, "--masks", masks]), "say which files are which")

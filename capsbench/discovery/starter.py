@@ -1,0 +1,226 @@
+"""Write a first study for a dataset, and its manifest if it has none."""
+
+import json
+import os
+import re
+from pathlib import Path
+from shlex import quote
+from statistics import median
+from typing import NamedTuple
+
+import yaml
+
+from capsbench.config import schema
+from capsbench.data import description, manifest
+from capsbench.data.cases import Dataset
+from capsbench.data.loading import Examined, examine
+from capsbench.data.questions import Question
+from capsbench.data.splits.settings import DEFAULT_TEST_SHARE
+from capsbench.data.summary import near_copy_lines
+from capsbench.discovery.choices import Choices
+from capsbench.errors import MOST_PROBLEMS_LISTED, InputError, refuse_all
+from capsbench.files import Track, atomically, read_text
+from capsbench.ivus import challenge
+from capsbench.yamlfile import read_yaml
+
+_TEXT = """\
+# yaml-language-server: $schema={schema}
+#
+# A capsule network against a U-Net of its size, on {frames:,} {noun}s of {patients:,} patients.
+#   capsbench plan {file}                     show the splits, and estimate the time
+#   capsbench run {file} --profile preview    take a first look, in minutes
+#   capsbench run {file}                      run the whole study
+name: {name}
+data: {data}
+
+# The test patients are set aside first, and the others are divided into folds. Each method trains
+# once for each fold, and validates on that fold. Add "images: 50" to use only 50 {noun}s for this.
+split: {{folds: {folds}, test: {{patients: {test}}}{within}}}{within_note}
+
+train:
+  # If the report says "still improving", raise this. Training then continues from a saved state.
+  steps: 3000
+  # Images are resized to this for training, and scored at their own size. With a GPU, try 256.
+  size: {size}
+  # Random changes to the training images: the largest rotation in degrees, and mirroring.
+  augment: {augment}
+{more}
+# The methods to compare, under names that you choose. You could add:
+#   mine: {{model: "my_package.nets:MyNet", args: {{}}}}    your own PyTorch network
+#   fast: {{model: unet_fast}}                            a quick and strong baseline
+#   other: {{predictions: FOLDER}}                        masks that another tool made
+methods:
+  capsnet: {{model: matwo, shape: [3, 5, 7, 9]}}
+  unet: {{model: unet_res, match: capsnet}}
+# The other methods are compared with this one. 'match' gave it about as many parameters as capsnet.
+baseline: unet
+
+# For a result to publish, uncomment these lines. Each method then tries the same number of learning
+# rates, and keeps the one with the best validation Dice.
+# tune:
+#   capsnet: {{lr: [1e-3, 3e-3, 1e-2]}}
+#   unet: {{lr: [1e-3, 3e-3, 1e-2]}}
+
+# With --profile preview, these settings replace those above.
+preview:
+  split: {{run_folds: [0, 1]}}
+  train: {{size: 32, steps: 1500}}
+"""
+_ROUND = "{rotate: 180, flip: true}  # a vessel has no up or down"
+_UPRIGHT = "{rotate: 15, flip: false}  # for anatomy with no up or down, use 180 and true"
+
+
+class Started(NamedTuple):
+    written: list[Path]
+    notes: list[str]
+
+
+def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Started:
+    """Check the data, then write its manifest and a study. Neither replaces an existing file."""
+    is_listed = data.is_file() or (data / manifest.FILE_NAME).exists()
+    if (is_listed or challenge.sets_in(data)) and choices.lists_files:
+        options = "leave out the options for files, patients and tables"
+        raise InputError(
+            f"{data}: already has a {manifest.FILE_NAME}; delete it to pair the files anew, or "
+            f"{options}"
+            if is_listed
+            else f"{data}: has the IVUS challenge's layout, which is read as it is; {options}"
+        )
+    if to.exists() and not choices.settings and (is_listed or challenge.sets_in(data)):
+        raise InputError(f"{to}: already exists; name another file with --to")
+    name = "ivus20" if len(challenge.sets_in(data)) > 1 else data.name
+    _, source, dataset, _ = _answered(name, data, to, choices, track)
+    assert dataset
+    texts, notes = {}, [f"{note}." for note in (source.listing.notes if source.listing else [])]
+    if source.listing:
+        texts[data / manifest.FILE_NAME] = manifest.text_of(source.listing.rows)
+    if choices.settings:
+        described = source.folder / description.FILE_NAME
+        texts[described] = _description_text(described, choices)
+    if to.exists():
+        notes.append(f"{to} already exists, and is left as it is. For a new study, add --to FILE.")
+    else:
+        texts[to] = _study_text(dataset, to)
+        if not (beside := to.with_name(schema.FILE_NAME)).exists():
+            texts[beside] = schema.schema_text()
+    counts = f"{len(dataset.scans):,} {dataset.noun}s of {len(dataset.by_patient):,} patients"
+    notes = [
+        f"Found {counts}, with {', '.join(dataset.classes)}.",
+        *notes,
+        *near_copy_lines(dataset, 5),
+    ]
+    return Started([_write(path, text) for path, text in texts.items()], notes)
+
+
+def _answered(name: str, data: Path, to: Path, choices: Choices, track: Track) -> Examined:
+    """Examine the data. If it needs more options, raise one error that asks for all of them.
+
+    One answer may lead to another question, so each suggested answer is tried first.
+    """
+    asked: dict[str, Question] = {}
+    while True:
+        examined = examine(name, data, None, track, choices)
+        who = examined.source.listing and examined.source.listing.who
+        problems = [*examined.problems, *filter(None, [who])]
+        new = [each for each in problems if isinstance(each, Question) and each.option not in asked]
+        try:
+            for question in new:
+                asked[question.option], choices = question, choices.with_options(question.option)
+            choices.laid_over(examined.source.description)
+        except InputError:
+            new = []
+        if not new:
+            break
+    faults = [str(each) for each in problems if each not in asked.values()]
+    if faults and examined.source.listing and examined.source.listing.rows:
+        faults[-1] += "\nTo leave an image out, add --exclude GLOB"
+    if not asked:
+        refuse_all(data, faults)
+        return examined
+    command = choices.command(data) + f" --to {quote(str(to))}" * (to != Path("study.yaml"))
+    ending = "Once the other problems are fixed, this" if faults else "This"
+    lines = [
+        f"{data}: nothing is written yet",
+        *map(str, asked.values()),
+        *faults[:MOST_PROBLEMS_LISTED],
+    ]
+    raise InputError(
+        "\n  ".join(lines)
+        + f"\n{ending} command uses the first suggestion for each question. Check that they are "
+        f"right for your data, then run it:\n  {command}"
+    )
+
+
+def _description_text(path: Path, choices: Choices) -> str:
+    """Return dataset.yaml with the new settings appended, and its existing lines unchanged."""
+    text, given = (read_text(path, 1_000_000), read_yaml(path)) if path.exists() else ("", {})
+    old = description.read_description(path.parent)
+    new = choices.laid_over(old)
+    for key in (key for key in choices.settings if key in given):
+        if getattr(old, key) != getattr(new, key):
+            raise InputError(
+                f"{path}: already sets {key} to another value; change it in that file, or leave "
+                "out the option"
+            )
+    added = {key: value for key, value in choices.settings.items() if key not in given}
+    if added and re.search(r"^[{\s]*\{|^\.\.\.", text, re.MULTILINE):
+        raise InputError(
+            f"{path}: capsbench cannot safely add lines to this file; add "
+            f"{json.dumps(added)[1:-1]} to it yourself"
+        )
+    return text + "\n" * (text[-1:] not in "\n") + (yaml.safe_dump(added) if added else "")
+
+
+def _write(path: Path, text: str) -> Path:
+    with atomically(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+    return path
+
+
+def _size(dataset: Dataset) -> int:
+    """Choose the training size: 64, or less for volumes with smaller slices."""
+    side = median(max(scan[0].shape) for scan in dataset.scans)
+    return min(64, 16 * max(2, round(side / 16))) if dataset.cases[0].volume else 64
+
+
+def _more_training(dataset: Dataset) -> str:
+    if dataset.cases[0].volume:
+        return "  batch: 3\n  context: 1  # the network also sees this many slices on each side\n"
+    return (
+        "  normalise: window  # clip to the intensities under the masks, as is usual for CT\n"
+        * all(dataset.is_ct)
+    )
+
+
+def _study_text(dataset: Dataset, to: Path) -> str:
+    patients = len({case.group for case in dataset.cases})
+    if patients < 2:
+        raise InputError(
+            f"{dataset.path}: a study needs at least two patients, to train on one and test on "
+            "another, but this data has one (patients who share near-copies of an image count as "
+            "one)"
+        )
+    test = max(1, round(DEFAULT_TEST_SHARE * patients))
+    alone = patients - test == 1
+    path = Path(os.path.relpath(dataset.path, to.absolute().parent)).as_posix()
+    data = json.dumps(f"./{path}" if path in challenge.SETS else path, ensure_ascii=False)
+    if len(challenge.sets_in(dataset.path)) > 1:
+        data = (
+            f"ivus20  # set B. Add --data ivus20={data} to each command, or simulated data is used"
+        )
+    return _TEXT.format(
+        schema=schema.FILE_NAME,
+        file=to.name,
+        name=re.sub(r"[^\w.-]+", "-", to.stem).strip("_.-")[:80] or "study",
+        frames=len(dataset.scans),
+        noun=dataset.noun,
+        size=_size(dataset),
+        more=_more_training(dataset),
+        patients=patients,
+        data=data,
+        folds=2 if alone else min(5, patients - test),
+        test=test,
+        within=", patients: 1" * alone,
+        within_note="  # the one patient left is used for both training and validation" * alone,
+        augment=_ROUND if dataset.cases[0].lumen else _UPRIGHT,
+    )

@@ -1,1 +1,0 @@
-"""Use trained networks: predict masks, and score them."""

@@ -1,0 +1,1 @@
+"""The layouts and wiring that the capsule networks share."""

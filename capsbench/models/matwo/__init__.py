@@ -1,0 +1,1 @@
+"""Matwo-CapsNet (Bonheur et al. 2019)."""

@@ -1,1 +1,0 @@
-"""The torch modules of the built-in models, and the wrapper of a user's own."""

@@ -1,0 +1,1 @@
+"""nnU-Net's network (Isensee et al. 2021)."""

@@ -1,0 +1,1 @@
+"""SegCaps (LaLonde and Bagci 2018)."""

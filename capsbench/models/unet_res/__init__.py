@@ -1,0 +1,1 @@
+"""A residual U-Net, which can match another model's size."""

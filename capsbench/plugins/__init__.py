@@ -1,0 +1,1 @@
+"""Find, copy and run the user's own code."""

@@ -1,0 +1,1 @@
+"""Load trained models, and turn scans into masks with them."""
