@@ -1,5 +1,6 @@
 """Sizes of regions in two or three dimensions, and distances between them."""
 
+import math
 from functools import cached_property
 from itertools import product
 
@@ -58,6 +59,28 @@ class RegionPair:
         return outside, between_edges
 
 
+def without_ignored(
+    predicted: np.ndarray, true: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Make the ignored pixels, which have the number after the last class, background in both."""
+    if true.max() <= classes - 1:
+        return predicted, true
+    counts = true <= classes - 1
+    return predicted * counts, true * counts
+
+
+def dice(predicted: np.ndarray, true: np.ndarray) -> float:
+    """Of two boolean masks. NaN if both are empty."""
+    size = np.count_nonzero(predicted) + np.count_nonzero(true)
+    return 2 * np.count_nonzero(predicted & true) / size if size else math.nan
+
+
+def class_dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
+    """The Dice of each class but the background, from masks of class numbers."""
+    predicted, true = without_ignored(predicted, true, classes)
+    return [dice(predicted == number, true == number) for number in range(1, classes)]
+
+
 def filled(region: np.ndarray) -> np.ndarray:
     """The region with its holes."""
     from scipy.ndimage import label
@@ -94,4 +117,4 @@ def _boundary(region: np.ndarray) -> np.ndarray:
 def _distances(pixels: np.ndarray, nearest: np.ndarray, spacing: Spacing) -> np.ndarray:
     flat = np.flatnonzero(pixels)
     axes = zip(nearest, np.unravel_index(flat, pixels.shape), spacing, strict=True)
-    return np.sqrt(sum(((near.ravel()[flat] - own) * size) ** 2 for near, own, size in axes))
+    return np.sqrt(sum(((near.ravel()[flat] - at) * size) ** 2 for near, at, size in axes))

@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, settings
 from PIL import Image
 
 import capsbench
-from capsbench.data.formats.decoders import read_picture
 from capsbench.data.loading import load_dataset
+from capsbench.data.reading import read_scan
+from capsbench.data.scan import ScanFiles
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.starter import write_starter
 from capsbench.execution.in_process import InProcess
@@ -91,7 +92,7 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", centimetres=None, bits=
 
 
 def read_image(path, index=None):
-    return read_picture((path,), index).grey
+    return read_scan(ScanFiles((path,), index)).grey
 
 
 def save(path, pixels, **options):

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from capsbench.bench.figures import Figure
 from capsbench.bench.network_case import CLASSES, Case, time_case, timing_rows
+from capsbench.bench.rings import RingTraining, rings
 from capsbench.kernels.backends import load_backend
 from capsbench.kernels.devices import gpu_fault
 from capsbench.kernels.selfcheck import TOLERANCE, layer_error, primary_error
@@ -17,13 +18,10 @@ from capsbench.models.base import Model
 from capsbench.models.matwo.settings import Matwo
 from capsbench.models.unet_fast.settings import UNetFast
 from capsbench.models.unet_res.settings import UNetRes
-from capsbench.training.batches import draw_batches
 from capsbench.training.cuda import WARM_UP_CALLS, Replayed, graph_faults, repeatable_float32
-from capsbench.training.examples import prepare, prepare_validation
 from capsbench.training.loop import State, Training
-from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import RECIPES, Train
-from capsbench.training.step import Step
+from capsbench.training.validation import validation_dice
 
 SMALL, LARGE = Matwo((3, 5, 7, 9)), Matwo((3, 6, 12, 24, 48))
 FEW_STEPS, LEAST_DICE = 4 * WARM_UP_CALLS, 0.8
@@ -94,11 +92,15 @@ def resuming(scope: Scope) -> Iterator[Figure]:
 
 def learning(scope: Scope) -> Iterator[Figure]:
     for model in scope.models:
-        for precision in ("float32", "bfloat16")[: 1 + model.has_bfloat16]:
+        for precision in ("float32", "bfloat16") if model.has_bfloat16 else ("float32",):
             with graph_faults(lambda fault: None) as faults:
                 training, _ = _trained(model, scope, scope.steps, precision)
-            dice, names = training.kept.mean_dice, ("Standard recipe", f"{model.name}, {precision}")
-            faults += [f"a Dice of {dice:.2f} on plain rings"] * (dice < LEAST_DICE)
+            dice, names = (
+                training.tested_epoch.mean_dice,
+                ("Standard recipe", f"{model.name}, {precision}"),
+            )
+            if dice < LEAST_DICE:
+                faults.append(f"a Dice of {dice:.2f} on plain rings")
             yield Figure(*names, "validation Dice", 100 * dice, "%", next(iter(faults), None))
             yield Figure(*names, f"{scope.steps} steps", training.seconds, "s")
 
@@ -120,17 +122,6 @@ def speed(scope: Scope) -> Iterator[Figure]:
 CHECKS = (device, kernels, replay, failed_capture, resuming, learning, speed)
 
 
-def _rings(seeds: range, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A dark disc in a bright ring, and its mask."""
-    for seed in seeds:
-        random = np.random.default_rng(seed)
-        centre = random.uniform(0.4, 0.6, (2, 1, 1))
-        radius = np.hypot(*(np.indices((size, size)) / size - centre)) / random.uniform(0.15, 0.2)
-        mask = np.select([radius < 1, radius < 1.8], [1, 2]).astype(np.uint8)
-        grey = np.array([0.4, 0.1, 0.8])[mask] + random.uniform(0, 0.1, mask.shape)
-        yield grey.astype(np.float32), mask
-
-
 @repeatable_float32()
 def _trained(
     model: Model,
@@ -143,20 +134,21 @@ def _trained(
     """A finished training, and its state halfway, on the host as a checkpoint has it."""
     changes = {"size": scope.size, "steps": steps, "warmup": steps // 4, "precision": precision}
     train, place = Train.of(RECIPES["standard"] | changes), torch.device(scope.device)
-    examples = prepare(_rings(range(8), scope.size), 8, train, CLASSES, place)
-    validation = prepare_validation(_rings(range(8, 12), scope.size), train, CLASSES, place)
     torch.manual_seed(0)
     network = model.build(CLASSES)
     vars(network)["replayable"] = replays
-    segmenter = Segmenter(network, train, examples.images)
-    step = Step(segmenter, examples, train, "dice_ce", model.standard_lr)
-    training, halfway = Training(segmenter, step, validation, train.validation_steps(8)), None
+    parts = RingTraining(network, train, model.standard_lr, place)
+    validate = partial(validation_dice, parts.segmenter, rings(range(8, 12), train), CLASSES)
+    training, halfway = (
+        Training(parts.segmenter, parts.step, validate, train.validation_steps(8)),
+        None,
+    )
     if start:
         training.restore(start)
-    for done in training.run(draw_batches(train, examples, 0, training.done)):
+    for done in training.run(parts.batches(training.done)):
         if done == steps // 2:
-            parts, facts = training.state()
-            on_host = {key: {n: t.cpu() for n, t in part.items()} for key, part in parts.items()}
+            tensors, facts = training.state()
+            on_host = {key: {n: t.cpu() for n, t in part.items()} for key, part in tensors.items()}
             halfway = State(on_host, facts)
     return training, halfway
 

@@ -4,24 +4,20 @@ import runpy
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from capsbench.bench.figures import median_seconds
+from capsbench.bench.rings import CLASSES, RingTraining
 from capsbench.models.base import Model
 from capsbench.models.registry import build_model
-from capsbench.training.batches import draw_batches
 from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
-from capsbench.training.examples import Examples
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.process import set_up_process
-from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
-from capsbench.training.step import Step
-
-CLASSES = 3
 
 
 class Case(NamedTuple):
@@ -62,14 +58,11 @@ def _actions(
     case: Case, shape: tuple[int, int]
 ) -> tuple[Callable[[], object], Callable[[], object]]:
     """The step that training takes, with augmentation, loss and optimiser; and inference."""
-    device, batch, model = torch.device(case.device), case.train.batch, case.model
-    images = torch.rand(4 * batch, 1, *shape, device=device)
-    examples = Examples(images, (images * CLASSES).to(torch.uint8), CLASSES)
-    segmenter = Segmenter(_network(case), case.train, images)
-    step = Step(segmenter, examples, case.train, "dice_ce", model.standard_lr)
-    batches = draw_batches(case.train, examples, 0)
-
-    return lambda: step(*next(batches)), lambda: segmenter.scores(images[:batch])
+    train, device = replace(case.train, size=shape), torch.device(case.device)
+    rings = RingTraining(_network(case), train, case.model.standard_lr, device)
+    batches = rings.batches()
+    images, _ = next(batches)
+    return lambda: rings.step(*next(batches)), lambda: rings.segmenter.scores(images)
 
 
 def time_case(case: Case, seconds: float) -> tuple[Timing, float | None]:

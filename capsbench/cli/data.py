@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from capsbench.cli.output import messages, show, warn
-from capsbench.errors import InputError, refuse_all
+from capsbench.errors import InputError
 
 DataPath = Annotated[
     Path,
@@ -194,7 +194,7 @@ def check(
 
     from capsbench.cli.waiting import track
     from capsbench.data import summary
-    from capsbench.data.loading import examine
+    from capsbench.discovery.examining import examine_path
     from capsbench.outputs import require_replaceable
 
     with messages():
@@ -202,21 +202,23 @@ def check(
             raise InputError(f"--overlays {overlays}: the file's name must end in .png or .pdf")
         if overlays:
             require_replaceable(overlays, "check")
-        problems, source, dataset, surveys = examine(name, data, observer, track)
-        refuse_all(data, list(map(str, problems)), most=len(problems))
-        assert dataset
-        for note in source.listing.notes if source.listing else ():
+        findings = examine_path(name, data, observer, track)
+        dataset = findings.checked_dataset()
+        for note in findings.listing.notes if findings.listing else ():
             typer.echo(f"{note}.", err=True)
-        facts = summary.summarise(dataset, surveys)
-        typer.echo(
-            json.dumps(facts) if as_json else "\n".join(summary.summary_lines(dataset, facts))
-        )
+        facts = summary.summarise(dataset)
+        lines = list(summary.summary_lines(dataset, facts))
+        if findings.listing:
+            lines.append(
+                "Note: this folder has no manifest. For a study, run capsbench init first."
+            )
+        typer.echo(json.dumps(facts) if as_json else "\n".join(lines))
         if overlays:
             from capsbench.reporting.figures.overlays import contact_sheet
             from capsbench.reporting.figures.style import write_figure
 
             title = f"{dataset.path.name} ({dataset.origin})"
-            sheet = contact_sheet(title, summary.sheet_frames(dataset), dataset.classes)
+            sheet = contact_sheet(title, dataset)
             write_figure(sheet, overlays, "check")
             typer.echo(f"Wrote {overlays}", err=True)
 
@@ -240,8 +242,8 @@ def score(
 ) -> None:
     """Score the masks that another tool or observer made."""
     from capsbench.cli.waiting import track
-    from capsbench.data.loading import load_dataset
-    from capsbench.metrics.scoring import score_folder
+    from capsbench.discovery.examining import examine_path
+    from capsbench.metrics.outside import score_folder
     from capsbench.outputs import require_replaceable
     from capsbench.reporting.formats import terminal
     from capsbench.reporting.tables import means_table
@@ -251,10 +253,10 @@ def score(
         if to.suffix != ".parquet":
             raise InputError(f"--to {to}: the file's name must end in .parquet")
         require_replaceable(to, "score")
-        dataset = load_dataset(name, data, observer, track)
+        dataset = examine_path(name, data, observer, track).checked_dataset()
         scores = score_folder(predictions, dataset, track, warn)
         write_output_table(to, scores, "score")
-    show(terminal.render([means_table(scores, len(dataset.scans), dataset.noun)]))
+    show(terminal.render([means_table(scores, len(dataset.cases), dataset.noun)]))
     typer.echo(f"\nTable: {to}", err=True)
 
 

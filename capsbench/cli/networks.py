@@ -1,13 +1,17 @@
 """The commands that use a study's trained networks."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from capsbench.cli.options import Folder
 from capsbench.cli.output import messages, warn
+
+if TYPE_CHECKING:
+    from capsbench.prediction.ensemble import Ensemble
 
 Method = Annotated[
     str | None, Option(help="The method to use. By default, the one with the best validation Dice.")
@@ -43,7 +47,8 @@ def export(
 
     with messages():
         networks = _Networks(folder, method, cell, fold)
-        write_onnx(networks.ensemble, networks.data, to, networks.labels, warn)
+        with networks.loaded() as ensemble:
+            write_onnx(ensemble, networks.data, to, networks.labels, warn)
     networks.announce(str(to))
 
 
@@ -74,10 +79,10 @@ def predict(
 
     with messages():
         networks = _Networks(folder, method, cell, fold)
-        spacing = (spacing_mm, spacing_mm) if spacing_mm else None
-        count = write_predictions(
-            networks.ensemble, networks.data, images, to, spacing, networks.labels, track, warn
-        )
+        with networks.loaded() as ensemble:
+            count = write_predictions(
+                ensemble, networks.data, images, to, spacing_mm, networks.labels, track, warn
+            )
         networks.warn_if_untrained()
     networks.announce(f"{counted(count, networks.data.noun)} to {to}")
 
@@ -86,17 +91,21 @@ class _Networks:
     """The trained networks that --method, --cell and --fold choose."""
 
     def __init__(self, folder: str, method: str | None, cell: int | None, fold: int | None) -> None:
-        from capsbench.prediction.ensemble import Ensemble, choose_trials
+        from capsbench.prediction.choosing import choose_trials
         from capsbench.store.location import locate
         from capsbench.store.results import Results
 
         self._results = results = Results.open(locate(folder))
         self._chosen = chosen = choose_trials(results, method, cell, fold)
         self._cell = results.plan.cells[chosen.cell]
-        self.ensemble = Ensemble(results, chosen.trials)
         self.data = results.plan.data[self._cell.data]
         origin, profile = chosen.trials[0].origin, results.plan.profile
         self.labels = {"method": chosen.method, "origin": origin, "profile": profile}
+
+    def loaded(self) -> AbstractContextManager["Ensemble"]:
+        from capsbench.prediction.loading import load_ensemble
+
+        return load_ensemble(self._results, self._chosen.trials, warn)
 
     def warn_if_untrained(self) -> None:
         folds = self._results.folds

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from capsbench.data.cases import Annotation, Entry
-from capsbench.data.formats.decoders import count_frames, slice_spacing
+from capsbench.data.entries import Entry
+from capsbench.data.formats.decoders import count_frames, is_volume
+from capsbench.data.labels.annotation import Annotation
 from capsbench.data.labels.masks import is_segmentation
 from capsbench.data.questions import Problem
+from capsbench.data.scan import ScanFiles
 from capsbench.errors import InputError
 from capsbench.files import read_text
 from capsbench.geometry import Spacing
@@ -42,7 +44,7 @@ def text_of(rows: Sequence[Row]) -> str:
 
 
 def read_manifest(path: Path, problems: list[Problem]) -> list[Entry]:
-    """List the frames of the valid rows, and add the other rows' faults to `problems`."""
+    """List the scans of the valid rows, and add the other rows' faults to `problems`."""
     entries = entries_of(_rows(path, problems), path.parent, problems)
     if not entries and not problems:
         raise InputError(f"{path}: lists no frames below its header")
@@ -52,7 +54,7 @@ def read_manifest(path: Path, problems: list[Problem]) -> list[Entry]:
 def entries_of(
     rows: Iterable[tuple[str, Row]], folder: Path, problems: list[Problem]
 ) -> list[Entry]:
-    """Turn rows into frames. Each row comes with the place to name in its errors."""
+    """Turn rows into entries. Each row comes with the place to name in its errors."""
     entries: list[Entry] = []
     places: dict[tuple[Path, int | None], str] = {}
     spellings: dict[str, str] = {}
@@ -61,7 +63,8 @@ def entries_of(
         try:
             listed = _entries(row, folder, frames_in)
             for entry in listed:
-                if (first := places.setdefault((entry.image, entry.index), place)) != place:
+                first = places.setdefault((entry.files.path, entry.files.frame), place)
+                if first != place:
                     raise ValueError(
                         f"the image is also listed on line {first.rpartition(':')[2]}; "
                         "remove one row"
@@ -120,7 +123,7 @@ def _rows(path: Path, problems: list[Problem]) -> Iterator[tuple[str, Row]]:
 def _entries(row: Row, folder: Path, frames_in: Callable[[Path], int]) -> list[Entry]:
     required = COLUMNS if "mask" in row else CONTOUR_COLUMNS
     if empty := [name for name in required if not row.get(name)]:
-        hint = f"; for an empty mask, write {NO_MASK}" * (empty == ["mask"])
+        hint = f"; for an empty mask, write {NO_MASK}" if empty == ["mask"] else ""
         raise ValueError(f"no {' or '.join(empty)} is given{hint}")
     if not all(row[name].isprintable() for name in required):
         raise ValueError("a cell holds a line break or an invisible character; retype it")
@@ -143,25 +146,24 @@ def _entries(row: Row, folder: Path, frames_in: Callable[[Path], int]) -> list[E
     if len(counts) > 1:
         raise ValueError("the masks hold different numbers of frames")
     masks, frame = max(counts, default=frames), row.get(FRAME, "")
-    if frames > 1 and slice_spacing(image) and (frame or masks != frames):
+    is_whole = frames == 1 or is_volume(image)
+    if frames > 1 and is_whole and (frame or masks != frames):
         raise ValueError(
             f"the image is a volume of {frames} slices, and needs one mask on the same grid and no "
             f"frame number; the mask has {masks} slice(s)"
         )
     spacing = read_spacing(row[SPACING]) if row.get(SPACING) else None
     others = (name for name in row if name and name not in (*required, SPACING, FRAME))
-    columns = tuple((name, row[name]) for name in others)
+    columns = {name: row[name] for name in others}
+    indices = [None] if is_whole else _frame_indices(frame, frames, masks)
     return [
         Entry(
-            image,
+            ScanFiles((image, *modalities), index, spacing),
             Annotation(files, index if masks > 1 else None, is_contours),
             row["patient"],
-            spacing,
-            index,
             columns,
-            tuple(modalities),
         )
-        for index in _indices(frame, frames, masks)
+        for index in indices
     ]
 
 
@@ -170,9 +172,7 @@ def require_whole_id(patient: str) -> None:
         raise ValueError(f"a spreadsheet has rounded the patient to {patient}; keep ids as text")
 
 
-def _indices(frame: str, frames: int, masks: int) -> list[int | None]:
-    if frames == 1:
-        return [None]
+def _frame_indices(frame: str, frames: int, masks: int) -> list[int | None]:
     if masks not in (1, frames):
         raise ValueError(f"the image holds {frames} frame(s), but the mask holds {masks}")
     if not frame and masks == frames:

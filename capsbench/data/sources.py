@@ -1,74 +1,119 @@
-"""List a dataset's frames, from its manifest or else from its layout. No pixel is read yet."""
+"""List a dataset's entries, and read its description. No pixel is read yet."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
+
 from capsbench.data import manifest, nnunet
-from capsbench.data.cases import Annotation, Entry
 from capsbench.data.description import Description, read_description
+from capsbench.data.entries import Entry
 from capsbench.data.formats.base import decoding
 from capsbench.data.formats.decoders import decoder
+from capsbench.data.labels.annotation import Annotation
 from capsbench.data.labels.masks import is_segmentation
 from capsbench.data.questions import Problem
-from capsbench.discovery.choices import Choices
-from capsbench.discovery.listing import Listing, list_folder
+from capsbench.data.scan import ScanFiles
 from capsbench.errors import InputError
 from capsbench.ivus import challenge
 
 
 class Source(NamedTuple):
-    folder: Path
+    name: str
+    path: Path
     entries: list[Entry]
     problems: list[Problem]
     description: Description
     classes: dict[int, str]
     """Empty unless a file names them."""
     challenge_set: str | None
-    listing: Listing | None
-    """For a folder without a manifest."""
+
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.path)
 
 
-def read_source(name: str, path: Path, observer: str | None, choices: Choices) -> Source:
+def folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def is_listed(path: Path) -> bool:
+    """Whether a manifest, or the IVUS challenge's layout, says what the dataset's cases are."""
+    return path.is_file() or (path / manifest.FILE_NAME).exists() or bool(challenge.sets_in(path))
+
+
+def require_to_exist(name: str, path: Path) -> None:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder for the data '{name}'")
-    folder, problems = path if path.is_dir() else path.parent, list[Problem]()
-    description, data_set, listing = choices.laid_over(read_description(folder)), None, None
-    classes = description.foreground
-    if nnunet.holds_dataset(folder):
-        facts = nnunet.read_facts(folder)
-        is_overruled = description.threshold or facts.ignore in classes
-        ignore = description.ignore or (None if is_overruled else facts.ignore)
-        modalities = description.modalities
-        description = replace(description, ignore=ignore, modalities=modalities or facts.modalities)
-        classes = classes or {value: own for value, own in facts.classes.items() if value != ignore}
-    if path.is_file() or (path / manifest.FILE_NAME).exists():
-        listed = path / manifest.FILE_NAME if path.is_dir() else path
+
+
+def read_source(
+    name: str,
+    path: Path,
+    observer: str | None = None,
+    description: Description | None = None,
+    rows: list[manifest.Row] | None = None,
+) -> Source:
+    """`description` and `rows` stand in for a dataset.yaml and a manifest that are not written."""
+    require_to_exist(name, path)
+    folder, problems, challenge_set = folder_of(path), list[Problem](), None
+    description, classes = _with_nnunet_facts(folder, description or read_description(folder))
+    if rows is not None:
+        entries = manifest.entries_of(((str(path / r["image"]), r) for r in rows), path, problems)
+    elif path.is_file() or (path / manifest.FILE_NAME).exists():
+        listed = path if path.is_file() else path / manifest.FILE_NAME
         entries = manifest.read_manifest(listed, problems)
     elif challenge.sets_in(path):
-        data_set = challenge.choose_set(path, name)
-        entries = [
-            Entry(image, Annotation(contours, is_contours=True), patient)
-            for image, contours, patient in challenge.read_challenge(path, data_set, observer)
-        ]
+        challenge_set = challenge.choose_set(path, name)
+        entries = list(_challenge_entries(path, challenge_set, observer, description))
     else:
-        listing = list_folder(path, choices)
-        problems += listing.problems
-        rows = ((str(path / row["image"]), row) for row in listing.rows)
-        entries = manifest.entries_of(rows, path, problems)
-    if observer and not data_set:
+        raise InputError(
+            f"{path}: does not say which images belong to the same patient, so it cannot be split "
+            "safely; run capsbench init on it"
+        )
+    if observer and not challenge_set:
         raise InputError(
             f"{path}: only the IVUS challenge's data has observers; leave observer out"
         )
 
     rules = description.rules
-    if (description.threshold or description.invert) and len(classes) == 1:
-        classes = {255: next(iter(classes.values()))}
-    masks = {file for e in entries if not e.annotation.is_contours for file in e.annotation.files}
+    masks = {file for e in entries if not e.annotation.is_contours for file in e.annotation.paths}
     if segmentations := sorted(filter(is_segmentation, masks)):
         with decoding(segmentations[0]):
             classes = classes or decoder("dicom_seg").class_names(segmentations)
         rules = replace(rules, segments=tuple((label, value) for value, label in classes.items()))
     if rules != Description().rules:
         entries = [replace(e, annotation=replace(e.annotation, rules=rules)) for e in entries]
-    return Source(folder, entries, problems, description, classes, data_set, listing)
+    if (default := description.spacing) and not challenge_set:
+        entries = [replace(e, files=e.files._replace(default_spacing=default)) for e in entries]
+    return Source(name, path, entries, problems, description, classes, challenge_set)
+
+
+def _challenge_entries(
+    folder: Path, challenge_set: str, observer: str | None, description: Description
+) -> Iterator[Entry]:
+    for image, contours, patient in challenge.read_challenge(folder, challenge_set, observer):
+        with decoding(image), Image.open(image) as picture:
+            shape = picture.height, picture.width
+        spacing = challenge.spacing_of(folder, challenge_set, shape, description.spacing)
+        files = ScanFiles((image,), default_spacing=spacing)
+        yield Entry(files, Annotation(contours, is_contours=True), patient)
+
+
+def _with_nnunet_facts(
+    folder: Path, description: Description
+) -> tuple[Description, dict[int, str]]:
+    """The description and the classes, with what nnU-Net's dataset.json adds to them."""
+    classes = description.foreground
+    if nnunet.holds_dataset(folder):
+        facts = nnunet.read_facts(folder)
+        is_overruled = description.threshold or facts.ignore in classes
+        ignore = description.ignore or (None if is_overruled else facts.ignore)
+        modalities = description.modalities or facts.modalities
+        description = replace(description, ignore=ignore, modalities=modalities)
+        classes = classes or {v: name for v, name in facts.classes.items() if v != ignore}
+    if (description.threshold or description.invert) and len(classes) == 1:
+        classes = {255: next(iter(classes.values()))}
+    return description, classes

@@ -1,48 +1,42 @@
-"""Decode every frame once, and remember what the checks and trial ids need to know of it."""
+"""Decode every case once, and remember what the checks and trial ids need to know of it."""
 
 import hashlib
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from capsbench.data.cases import Entry
-from capsbench.data.duplicates.thumbnails import Thumbnail, thumbnail
-from capsbench.data.formats.base import VOLUME
-from capsbench.data.formats.decoders import pixel_aspect, read_picture
-from capsbench.data.labels.masks import colour_values, count_values
+from capsbench.data.duplicates.thumbnails import Thumbnails, thumbnails_of
+from capsbench.data.entries import Entry
+from capsbench.data.intensities import Intensities
+from capsbench.data.labels.masks import class_numbers, colour_values, count_values
 from capsbench.data.labels.outlines import is_hollow
+from capsbench.data.reading import read_scan
+from capsbench.data.scan import Geometry
 from capsbench.errors import InputError
 from capsbench.files import Track, atomically, cache_folder
 from capsbench.hashing import digest
+from capsbench.threads import attempt_each
 
 # Raise this when a file would decode differently.
-VERSION = 4
-
-T = TypeVar("T")
+VERSION = 5
+# A thin ring in fewer of a volume's slices is only where they graze an organ.
+HOLLOW_SLICES = 0.25
 
 
 class Survey(NamedTuple):
     file_digest: str
-    shape: tuple[int, int]
-    aspect: float
+    geometry: Geometry
     image_digest: str
-    """A hash of the image in grey."""
-    channels: int
-    channels_digest: str
-    """A hash of all channels. Empty if there is only one."""
-    is_blank: bool
+    """A hash of the pixels, however they were saved."""
+    grey_digest: str
+    intensities: Intensities
     mean: float
-    peak: float
-    lowest: tuple[float, ...]
-    """The lowest value of each channel."""
-    stored_as: str
     has_transparency: bool
     values: tuple[int, ...]
+    """Those in the mask, in rising order."""
     counts: tuple[int, ...]
     """The pixels of each value."""
     solid_counts: tuple[int, ...]
@@ -57,102 +51,86 @@ class Survey(NamedTuple):
     contours_cross: bool
     shade: tuple[float, ...]
 
+    @property
+    def channels(self) -> int:
+        return len(self.intensities.lowest)
+
 
 _SURVEYS = TypeAdapter(list[Survey])
 
 
 def survey_entries(
-    entries: Sequence[Entry], track: Track, thumbnails: dict[str, Thumbnail]
+    entries: Sequence[Entry], track: Track, thumbnails: dict[str, Thumbnails]
 ) -> list[Survey | InputError]:
-    """Survey each entry, or give its error. Decoded frames are added to `thumbnails`."""
-    file_digests = list(
-        track(attempt_each(Entry.file_digest, entries), len(entries), "Reading files")
-    )
+    """Survey each entry, or give its error. The scans that are decoded add their `thumbnails`."""
+    hashing = attempt_each(Entry.file_digest, entries)
+    file_digests = list(track(hashing, len(entries), "Reading files"))
     rules = [repr(entry.annotation.rules) for entry in entries[:1]]
-    key = digest(VERSION, rules, list(map(str, file_digests)))
+    spacings = [(entry.files.spacing, entry.files.default_spacing) for entry in entries]
+    key = digest(VERSION, rules, spacings, list(map(str, file_digests)))
     cached = cache_folder() / "surveys" / f"{key}.json"
     with suppress(OSError, ValidationError):
         return [*_SURVEYS.validate_json(cached.read_bytes())]
+
     pairs = list(zip(entries, file_digests, strict=True))
     surveys = attempt_each(lambda pair: _survey(pair[0], pair[1], thumbnails), pairs)
-    outcomes = list(track(surveys, len(entries), "Checking frames"))
+    outcomes = list(track(surveys, len(entries), "Checking scans"))
     if not any(isinstance(outcome, InputError) for outcome in outcomes):
         with suppress(OSError), atomically(cached) as draft:
             draft.write_bytes(_SURVEYS.dump_json(outcomes))
     return outcomes
 
 
-def attempt_each(action: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T | InputError]:
-    """Run an action on several threads. Yields each result or `InputError`, in order."""
-
-    def attempt(chunk: Sequence[Any]) -> list[T | InputError]:
-        outcomes: list[T | InputError] = []
-        for item in chunk:
-            try:
-                outcomes.append(action(item))
-            except InputError as error:
-                # Its traceback and context would hold the frame's pixels in memory.
-                error.__context__ = None
-                outcomes.append(error.with_traceback(None))
-        return outcomes
-
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-    try:
-        for outcomes in pool.map(attempt, (items[i : i + 16] for i in range(0, len(items), 16))):
-            yield from outcomes
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _hash(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
-
-
-def _ranks(mask: np.ndarray, values: np.ndarray) -> np.ndarray:
-    if len(values) > 8:
-        return (np.searchsorted(values, mask) + 1).astype("<u2")
-    ranks = np.ones(mask.shape, np.uint8)
-    for value in values[1:]:
-        ranks += mask >= value
-    return ranks.astype("<u2")
-
-
 def _survey(
-    entry: Entry, file_digest: str | InputError, thumbnails: dict[str, Thumbnail]
+    entry: Entry, file_digest: str | InputError, thumbnails: dict[str, Thumbnails]
 ) -> Survey:
     if isinstance(file_digest, InputError):
         raise file_digest
-    channels, image, stored_as, has_transparency = read_picture(*entry.frame)
-    mask, palette, contours_cross, shade = entry.annotation.read(entry.image, image.shape)
-    (values, counts), corner = count_values(mask), mask[:-1, :-1]
-    is_solid = (corner == mask[1:, :-1]) & (corner == mask[:-1, 1:]) & (corner == mask[1:, 1:])
-    others = np.concatenate([corner[~is_solid], mask[-1], mask[:-1, -1]])
-    solid_counts = counts - np.bincount(np.searchsorted(values, others), minlength=len(values))
-    lowest, highest = channels.min((1, 2)), channels.max((1, 2))
-    image_digest, is_blank = digest(image.shape, _hash(image)), bool((lowest == highest).all())
-    marked = (mask > 0) & (mask != (entry.annotation.rules.ignore or 0))
-    if stored_as != VOLUME:
-        thumbnails[image_digest] = thumbnail(image)
+    scan = read_scan(entry.files)
+    mask = entry.annotation.read(entry.files.path, scan.geometry)
+    values, counts = count_values(mask.values)
+    grey_digest = _hash(scan.grey)
+    thumbnails[grey_digest] = thumbnails_of(scan.grey)
+
+    slices = mask.values.reshape(-1, *scan.geometry.plane)
+    regions = (slices > 0) & (slices != (entry.annotation.rules.ignore or 0))
+    regions = regions[regions.any((1, 2))]
+    edges = np.concatenate([regions[:, 0], regions[:, -1], regions[..., 0], regions[..., -1]], 1)
+    colours = [] if mask.palette is None else colour_values(mask.palette[values]).tolist()
     return Survey(
         file_digest=file_digest,
-        shape=image.shape,
-        aspect=pixel_aspect(entry.image),
-        image_digest=image_digest,
-        channels=len(channels),
-        channels_digest=_hash(channels) if len(channels) > 1 else "",
-        is_blank=is_blank,
-        mean=float(image.mean()),
-        peak=float(max(highest.max(), -lowest.min())),
-        lowest=tuple(lowest.tolist()),
-        stored_as=stored_as,
-        has_transparency=has_transparency,
+        geometry=scan.geometry,
+        image_digest=_hash(scan.pixels) if len(scan.pixels) > 1 else grey_digest,
+        grey_digest=grey_digest,
+        intensities=Intensities.of(scan),
+        mean=float(scan.grey.mean()),
+        has_transparency=scan.has_transparency,
         values=tuple(values.tolist()),
         counts=tuple(counts.tolist()),
-        solid_counts=tuple(solid_counts.tolist()),
-        colours=() if palette is None else tuple(colour_values(palette[values]).tolist()),
-        region_digest=_hash(_ranks(mask, values)),
-        is_hollow=is_hollow(marked),
-        marked_edge=float(np.concatenate([*marked[[0, -1]], *marked.T[[0, -1]]]).mean()),
-        contours_cross=contours_cross,
-        shade=shade,
+        solid_counts=tuple((counts - _border_counts(slices, values)).tolist()),
+        colours=tuple(colours),
+        region_digest=_hash(_ranks(mask.values, values)),
+        is_hollow=sum(map(is_hollow, regions)) > HOLLOW_SLICES * len(regions),
+        marked_edge=float(edges.mean()) if edges.size else 0.0,
+        contours_cross=mask.contours_cross,
+        shade=mask.shade,
     )
+
+
+def _hash(array: np.ndarray) -> str:
+    return digest(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
+
+
+def _border_counts(slices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, its pixels that are not the first corner of a 2 x 2 block of that value."""
+    corner = slices[:, :-1, :-1]
+    is_solid = corner == slices[:, 1:, :-1]
+    is_solid &= (corner == slices[:, :-1, 1:]) & (corner == slices[:, 1:, 1:])
+    others = np.concatenate([corner[~is_solid], slices[:, -1].ravel(), slices[:, :-1, -1].ravel()])
+    return np.bincount(np.searchsorted(values, others), minlength=len(values))
+
+
+def _ranks(mask: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if len(values) > 256:
+        return np.searchsorted(values, mask)
+    return class_numbers(mask, values.tolist())

@@ -11,12 +11,12 @@ from capsbench.data.formats.decoders import read_spacing, without_suffix
 from capsbench.data.manifest import AND, Row
 from capsbench.data.naming import examples
 from capsbench.data.questions import Problem, Question
-from capsbench.data.survey import attempt_each
 from capsbench.discovery import patients, tables
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.layouts import split_part
 from capsbench.discovery.pairing import Pair, pair_files
 from capsbench.errors import InputError
+from capsbench.threads import attempt_each
 
 MOST_TABLES = 20
 _READ_BESIDE = (description.FILE_NAME, description.LABEL_MAP, nnunet.FILE_NAME)

@@ -13,11 +13,13 @@ import yaml
 from capsbench.config import schema
 from capsbench.data import description, manifest
 from capsbench.data.cases import Dataset
-from capsbench.data.loading import Examined, examine
 from capsbench.data.questions import Question
+from capsbench.data.sources import is_listed
+from capsbench.data.splits.folds import PARTS
 from capsbench.data.splits.settings import DEFAULT_TEST_SHARE
 from capsbench.data.summary import near_copy_lines
 from capsbench.discovery.choices import Choices
+from capsbench.discovery.examining import Findings, examine_path
 from capsbench.errors import MOST_PROBLEMS_LISTED, InputError, refuse_all
 from capsbench.files import Track, atomically, read_text
 from capsbench.ivus import challenge
@@ -33,9 +35,7 @@ _TEXT = """\
 name: {name}
 data: {data}
 
-# The test patients are set aside first, and the others are divided into folds. Each method trains
-# once for each fold, and validates on that fold. Add "images: 50" to use only 50 {noun}s for this.
-split: {{folds: {folds}, test: {{patients: {test}}}{within}}}{within_note}
+{split}
 
 train:
   # If the report says "still improving", raise this. Training then continues from a saved state.
@@ -66,6 +66,11 @@ preview:
   split: {{run_folds: [0, 1]}}
   train: {{size: 32, steps: 1500}}
 """
+_OFFICIAL_COMMENT = "# The dataset's own split is used, from the manifest's column 'split'.\n"
+_FOLDS_COMMENT = """\
+# The test patients are set aside first, and the others are divided into folds. Each method trains
+# once for each fold, and validates on that fold. Add "images: 50" to use only 50 {noun}s for this.
+"""
 _ROUND = "{rotate: 180, flip: true}  # a vessel has no up or down"
 _UPRIGHT = "{rotate: 15, flip: false}  # for anatomy with no up or down, use 180 and true"
 
@@ -77,23 +82,26 @@ class Started(NamedTuple):
 
 def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Started:
     """Check the data, then write its manifest and a study. Neither replaces an existing file."""
-    is_listed = data.is_file() or (data / manifest.FILE_NAME).exists()
-    if (is_listed or challenge.sets_in(data)) and choices.lists_files:
+    if is_listed(data) and choices.lists_files:
         options = "leave out the options for files, patients and tables"
+        if challenge.sets_in(data) and not (data / manifest.FILE_NAME).exists():
+            raise InputError(
+                f"{data}: has the IVUS challenge's layout, which is read as it is; {options}"
+            )
         raise InputError(
             f"{data}: already has a {manifest.FILE_NAME}; delete it to pair the files anew, or "
             f"{options}"
-            if is_listed
-            else f"{data}: has the IVUS challenge's layout, which is read as it is; {options}"
         )
-    if to.exists() and not choices.settings and (is_listed or challenge.sets_in(data)):
+    if to.exists() and not choices.settings and is_listed(data):
         raise InputError(f"{to}: already exists; name another file with --to")
     name = "ivus20" if len(challenge.sets_in(data)) > 1 else data.name
-    _, source, dataset, _ = _answered(name, data, to, choices, track)
+    source, listing, _, dataset = _examine_or_ask(name, data, to, choices, track)
     assert dataset
-    texts, notes = {}, [f"{note}." for note in (source.listing.notes if source.listing else [])]
-    if source.listing:
-        texts[data / manifest.FILE_NAME] = manifest.text_of(source.listing.rows)
+
+    texts, notes = {}, []
+    if listing:
+        texts[data / manifest.FILE_NAME] = manifest.text_of(listing.rows)
+        notes += [f"{note}." for note in listing.notes]
     if choices.settings:
         described = source.folder / description.FILE_NAME
         texts[described] = _description_text(described, choices)
@@ -103,7 +111,7 @@ def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Start
         texts[to] = _study_text(dataset, to)
         if not (beside := to.with_name(schema.FILE_NAME)).exists():
             texts[beside] = schema.schema_text()
-    counts = f"{len(dataset.scans):,} {dataset.noun}s of {len(dataset.by_patient):,} patients"
+    counts = f"{len(dataset.cases):,} {dataset.noun}s of {len(dataset.by_patient):,} patients"
     notes = [
         f"Found {counts}, with {', '.join(dataset.classes)}.",
         *notes,
@@ -112,16 +120,17 @@ def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Start
     return Started([_write(path, text) for path, text in texts.items()], notes)
 
 
-def _answered(name: str, data: Path, to: Path, choices: Choices, track: Track) -> Examined:
+def _examine_or_ask(name: str, data: Path, to: Path, choices: Choices, track: Track) -> Findings:
     """Examine the data. If it needs more options, raise one error that asks for all of them.
 
     One answer may lead to another question, so each suggested answer is tried first.
     """
     asked: dict[str, Question] = {}
     while True:
-        examined = examine(name, data, None, track, choices)
-        who = examined.source.listing and examined.source.listing.who
-        problems = [*examined.problems, *filter(None, [who])]
+        examined = examine_path(name, data, None, track, choices)
+        problems, listing = list(examined.problems), examined.listing
+        if listing and listing.who:
+            problems.append(listing.who)
         new = [each for each in problems if isinstance(each, Question) and each.option not in asked]
         try:
             for question in new:
@@ -132,12 +141,14 @@ def _answered(name: str, data: Path, to: Path, choices: Choices, track: Track) -
         if not new:
             break
     faults = [str(each) for each in problems if each not in asked.values()]
-    if faults and examined.source.listing and examined.source.listing.rows:
+    if faults and listing and listing.rows:
         faults[-1] += "\nTo leave an image out, add --exclude GLOB"
     if not asked:
         refuse_all(data, faults)
         return examined
-    command = choices.command(data) + f" --to {quote(str(to))}" * (to != Path("study.yaml"))
+    command = choices.command(data)
+    if to != Path("study.yaml"):
+        command += f" --to {quote(str(to))}"
     ending = "Once the other problems are fixed, this" if faults else "This"
     lines = [
         f"{data}: nothing is written yet",
@@ -168,7 +179,9 @@ def _description_text(path: Path, choices: Choices) -> str:
             f"{path}: capsbench cannot safely add lines to this file; add "
             f"{json.dumps(added)[1:-1]} to it yourself"
         )
-    return text + "\n" * (text[-1:] not in "\n") + (yaml.safe_dump(added) if added else "")
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text + yaml.safe_dump(added) if added else text
 
 
 def _write(path: Path, text: str) -> Path:
@@ -179,17 +192,40 @@ def _write(path: Path, text: str) -> Path:
 
 def _size(dataset: Dataset) -> int:
     """Choose the training size: 64, or less for volumes with smaller slices."""
-    side = median(max(scan[0].shape) for scan in dataset.scans)
-    return min(64, 16 * max(2, round(side / 16))) if dataset.cases[0].volume else 64
+    side = median(max(case.geometry.plane) for case in dataset.cases)
+    return min(64, 16 * max(2, round(side / 16))) if dataset.has_volumes else 64
 
 
 def _more_training(dataset: Dataset) -> str:
-    if dataset.cases[0].volume:
+    if dataset.has_volumes:
         return "  batch: 3\n  context: 1  # the network also sees this many slices on each side\n"
-    return (
-        "  normalise: window  # clip to the intensities under the masks, as is usual for CT\n"
-        * all(dataset.is_ct)
-    )
+    if all(dataset.is_ct):
+        return (
+            "  normalise: window  # clip to the intensities under the masks, as is usual for CT\n"
+        )
+    return ""
+
+
+def _split_text(dataset: Dataset, patients: int) -> str:
+    """The study's `split` under its comment. A dataset's own split is used if it has one."""
+    parts: dict[str | None, set[str]] = {"test": set(), "validation": set()}
+    for case in dataset.cases:
+        parts.setdefault(PARTS.get(case.columns.get("split", "").lower()), set()).add(case.group)
+    keys, comment = [], _FOLDS_COMMENT.format(noun=dataset.noun)
+    test = len(parts["test"]) or max(1, round(DEFAULT_TEST_SHARE * patients))
+    if parts["test"] or parts["validation"]:
+        keys.append("column: split")
+        comment = _OFFICIAL_COMMENT + comment
+    training = patients - test - len(parts["validation"])
+    is_alone = training == 1 and not parts["validation"]
+    folds = 5 if parts["validation"] else min(5, max(2, training))
+    keys.append(f"folds: {folds}")
+    if not parts["test"]:
+        keys.append(f"test: {{patients: {test}}}")
+    if is_alone:
+        keys.append("patients: 1")
+        comment += "# Only one patient is left, who is used for both training and validation.\n"
+    return f"{comment}split: {{{', '.join(keys)}}}"
 
 
 def _study_text(dataset: Dataset, to: Path) -> str:
@@ -200,8 +236,6 @@ def _study_text(dataset: Dataset, to: Path) -> str:
             "another, but this data has one (patients who share near-copies of an image count as "
             "one)"
         )
-    test = max(1, round(DEFAULT_TEST_SHARE * patients))
-    alone = patients - test == 1
     path = Path(os.path.relpath(dataset.path, to.absolute().parent)).as_posix()
     data = json.dumps(f"./{path}" if path in challenge.SETS else path, ensure_ascii=False)
     if len(challenge.sets_in(dataset.path)) > 1:
@@ -212,15 +246,12 @@ def _study_text(dataset: Dataset, to: Path) -> str:
         schema=schema.FILE_NAME,
         file=to.name,
         name=re.sub(r"[^\w.-]+", "-", to.stem).strip("_.-")[:80] or "study",
-        frames=len(dataset.scans),
+        frames=len(dataset.cases),
         noun=dataset.noun,
         size=_size(dataset),
         more=_more_training(dataset),
         patients=patients,
         data=data,
-        folds=2 if alone else min(5, patients - test),
-        test=test,
-        within=", patients: 1" * alone,
-        within_note="  # the one patient left is used for both training and validation" * alone,
-        augment=_ROUND if dataset.cases[0].lumen else _UPRIGHT,
+        split=_split_text(dataset, patients),
+        augment=_ROUND if dataset.labelling.lumen else _UPRIGHT,
     )

@@ -5,27 +5,30 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 
-from capsbench.execution.task import Worker
-from capsbench.metrics.scoring import score_frame
+from capsbench.data.scan import Scan
+from capsbench.execution.task import Worker, case_format
+from capsbench.metrics.scoring import score_case
 from capsbench.planning.forecast import Cost
-from capsbench.planning.trials import Task
+from capsbench.planning.trials import Task, Trial
 from capsbench.plugins.running import running
-from capsbench.prediction.inference import segment
-from capsbench.prediction.postprocess import Evaluate
+from capsbench.preparation.cases import fit_preparation, prepare_case
 from capsbench.training.batches import draw_batches
 from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
+from capsbench.training.examples import Examples
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
+from capsbench.training.validation import validation_dice
 
-FRAMES = 8
+SLICES = 8
 
 
 def _mean_seconds(action: Callable[[], object], device: torch.device, least: float) -> float:
     on_gpu = device.type == "cuda"
-    for _ in range(1 + WARM_UP_CALLS * on_gpu):
+    for _ in range(1 + WARM_UP_CALLS if on_gpu else 1):
         action()
     calls, started = 0, time.perf_counter()
     while not calls or time.perf_counter() - started < least:
@@ -39,33 +42,49 @@ def _mean_seconds(action: Callable[[], object], device: torch.device, least: flo
 @repeatable_float32()
 def probe(task: Task, worker: Worker, workers: int) -> Cost:
     with running(task.trial.plugins, worker.scratch):
-        return _measure(task, worker, workers)
+        return _measure(task.trial, worker, workers)
 
 
-def _measure(task: Task, worker: Worker, workers: int) -> Cost:
-    trial, device, memory = task.trial, worker.device, MemoryMeter(worker.device)
+def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
+    device, memory = worker.device, MemoryMeter(worker.device)
     train = replace(trial.train, batch=-(-trial.train.batch // workers))
-    # A volume's first slices are empty, and cost nothing to score.
-    frames = sorted(trial.training, key=lambda case: not case.has_foreground)[: train.batch]
-    examples = worker.examples(trial, frames)
-    validation = worker.validation(trial, trial.validation[:FRAMES])
-    segmenter = Segmenter(trial.model.build(trial.classes), train, examples.images, examples.window)
+    case = max(trial.training, key=lambda case: case.has_foreground)
+    form = case_format(trial, [case])
+    read_seconds = _mean_seconds(lambda: worker.read(case, trial.view), device, 0.02)
+    scan, mask = _few_slices(*worker.read(case, trial.view))
+    prepared, slices = prepare_case(scan, mask, form), scan.geometry.slices
+    cases = [prepared] * max(train.batch, SLICES // slices)
+    preparation = fit_preparation(cases, form, trial.normalisations)
+    segmenter = Segmenter(trial.model.build(trial.classes), preparation, device, train.precision)
+    examples = Examples(cases, form, device)
     step = Step(segmenter, examples, train, trial.loss, trial.lr)
-    batches = draw_batches(train, examples, 0)
+    batches = draw_batches(train, examples, segmenter.normaliser, 0)
+    validation = cases[: SLICES // slices]
 
     def test() -> None:
+        validation_dice(segmenter, [prepared], trial.classes)
         # Scoring a true mask costs about as much as a trained network's.
-        image, true = worker.load(frames[0])
-        segment([image], [(segmenter, Evaluate())])
-        score_frame(true, mask, frames[0])
+        list(score_case(mask, mask, case))
 
-    mask = worker.load(frames[0])[1]
-    return Cost(
-        step_seconds=_mean_seconds(lambda: step(*next(batches)), device, 0.6),
-        load_seconds=_mean_seconds(lambda: worker.examples(trial, frames[:1]), device, 0.02),
-        validate_seconds=_mean_seconds(lambda: segmenter.dice(validation), device, 0.1)
-        / len(validation.images),
-        test_seconds=_mean_seconds(test, device, 0.05),
-        memory_mb=memory.peak_mb(),
-        mask_bytes=len(zlib.compress(mask.tobytes())),
+    step_seconds = _mean_seconds(lambda: step(*next(batches)), device, 0.6)
+    prepare_seconds = _mean_seconds(lambda: prepare_case(scan, mask, form), device, 0.02)
+    validate_seconds = _mean_seconds(
+        lambda: validation_dice(segmenter, validation, trial.classes), device, 0.1
     )
+    return Cost(
+        step_seconds=step_seconds,
+        load_seconds=read_seconds / case.geometry.slices + prepare_seconds / slices,
+        validate_seconds=validate_seconds / (len(validation) * slices),
+        test_seconds=_mean_seconds(test, device, 0.05) / slices,
+        memory_mb=memory.peak_mb(),
+        mask_bytes=len(zlib.compress(mask.tobytes())) / slices,
+    )
+
+
+def _few_slices(scan: Scan, mask: np.ndarray) -> tuple[Scan, np.ndarray]:
+    """Of a volume, the slices with the most foreground, since empty ones cost nothing to score."""
+    if not scan.geometry.is_volume:
+        return scan, mask
+    chosen = np.sort(np.count_nonzero(mask, (1, 2)).argsort()[-SLICES:])
+    geometry = replace(scan.geometry, shape=mask[chosen].shape)
+    return Scan(scan.pixels[:, chosen], scan.grey[chosen], geometry), mask[chosen]

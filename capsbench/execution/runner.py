@@ -14,20 +14,19 @@ from typing import Any
 from capsbench.config.reader import read_study, trial_count
 from capsbench.config.shipped import find_study, shipped_studies
 from capsbench.config.spec import Profile
-from capsbench.data.labels.outside import read_predictions
 from capsbench.errors import InputError
 from capsbench.execution.events import Event
 from capsbench.execution.private import sweep_homes
 from capsbench.execution.ray.client import Cluster, RunSettings, Service, Tracking
 from capsbench.execution.resources import Resources
 from capsbench.files import PathName, Track, Warn, silently
+from capsbench.metrics.outside import masks_for_study
 from capsbench.planning.inventory import Inventory
 from capsbench.planning.planner import Backlog, load_datasets, plan_study
 from capsbench.planning.trials import OutsideMasks, Task
-from capsbench.planning.upgrade import old_results
 from capsbench.reporting.collect import Collector
 from capsbench.reporting.wording import trial_name
-from capsbench.store.folders import held_results, results_folder, set_preview_aside
+from capsbench.store.folders import held_results, outdated_notice, results_folder, set_preview_aside
 from capsbench.store.location import Location, locate
 from capsbench.store.plan import Plan
 from capsbench.store.results import Results
@@ -85,7 +84,6 @@ class Runner:
         self._failed_now: dict[str, Failure] = {}
         self._refresh_due, self._is_stale = 0.0, False
         self._has_planned = False
-        self._spared: Location | None = None
 
     def plan(self) -> Backlog:
         stored = self._store.work.failures()
@@ -94,17 +92,14 @@ class Runner:
         self._inventory.refresh()
         # A full disk stores no failure.
         failures = self._failed_now | stored
-        backlog = plan_study(self._study, self._datasets, self._inventory, failures)
+        workers = self._request.resources.workers
+        backlog = plan_study(self._study, self._datasets, self._inventory, failures, workers)
         if not self._has_planned:
             self._has_planned = True
-            self._spare_old_results(backlog)
+            notice = outdated_notice(self._request.out, self._stored_plan(backlog))
+            if notice and backlog.tasks:
+                self._warn(notice)
         return backlog
-
-    def _spare_old_results(self, backlog: Backlog) -> None:
-        if old := old_results(self._study, self._stored_plan(backlog), self._request.out):
-            self._spared = old.folder
-            if backlog.tasks:
-                self._warn(old.warning(self._folder(backlog)))
 
     def cluster(self, marker: Location | None = None, kind: type[Cluster] = Cluster) -> Cluster:
         width = sum(trial_count(chain[0]) for chain in self._study.chains)
@@ -143,7 +138,7 @@ class Runner:
         return results
 
     def _run_rounds(self, backlog: Backlog, cluster: Cluster, watch: Watcher) -> Backlog:
-        if self._store_outside_masks(backlog) or self._inventory.has_migrated:
+        if self._store_outside_masks(backlog):
             backlog = self.plan()
         while ready := self._ready(backlog):
             with watch(backlog, ready, cluster) as show:
@@ -184,7 +179,7 @@ class Runner:
         stored = False
         for evaluation in backlog.open_evaluations:
             if isinstance(evaluation.source, OutsideMasks):
-                masks = list(read_predictions(evaluation.cases, evaluation.source.masks))
+                masks = masks_for_study(evaluation.cases, evaluation.source.masks)
                 self._store.evaluation(None, evaluation.id).write_masks(masks)
                 stored = True
         return stored
@@ -229,7 +224,7 @@ class Runner:
         return replace(backlog.plan, command=self._command(), folder=str(folder), from_results=way)
 
     def _folder(self, backlog: Backlog) -> Location:
-        return results_folder(self._request.out, self._stored_plan(backlog), self._spared)
+        return results_folder(self._request.out, self._stored_plan(backlog))
 
     def publish(self, backlog: Backlog) -> Results:
         """Write the study's results folder."""

@@ -1,11 +1,12 @@
-"""Do one task: train a trial or load its weights, then predict and score. It needs no Ray."""
+"""Do one task: train a trial unless it is stored, then predict and score. It needs no Ray."""
 
 import hashlib
 import random
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,9 @@ import polars as pl
 import torch
 from safetensors.torch import save
 
-from capsbench.data.cases import Case, Cases, Loader
+from capsbench.data.cases import Case
+from capsbench.data.intensities import scales_of
+from capsbench.data.scan import Scan
 from capsbench.errors import InputError
 from capsbench.execution.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from capsbench.execution.progress import Progress, StoppedError
@@ -23,19 +26,24 @@ from capsbench.kernels.numerics import kernel_threads
 from capsbench.metrics.scoring import stored_scores
 from capsbench.planning.trials import Evaluation, Task, Trial
 from capsbench.plugins.running import running
-from capsbench.prediction.ensemble import load_weights, stored_segmenter
-from capsbench.prediction.inference import segment
+from capsbench.prediction.ensemble import Ensemble, Member, PreparedScan
+from capsbench.prediction.trained import TrainedModel
+from capsbench.preparation.cache import CachedCases
+from capsbench.preparation.cases import CaseFormat, PreparedCase, fit_preparation
+from capsbench.preparation.reading import read_case
+from capsbench.preparation.view import View
 from capsbench.store import formats, provenance, schemas
 from capsbench.store.location import Location
 from capsbench.store.trials import TrialStore
-from capsbench.training.batches import draw_batches, extra_slices
+from capsbench.training.batches import Batch, draw_batches
 from capsbench.training.cuda import graph_faults, repeatable_float32
 from capsbench.training.distributed import ALONE, WorkerGroup
-from capsbench.training.examples import Examples, Validation, prepare, prepare_validation
+from capsbench.training.examples import Examples
 from capsbench.training.loop import Training
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
+from capsbench.training.validation import validation_dice
 
 if TYPE_CHECKING:
     from capsbench.execution.ray.shipping import SharedCases
@@ -52,105 +60,129 @@ class Worker:
     """Stands in for the files, on a cluster whose nodes may lack them."""
     group: WorkerGroup = ALONE
 
-    def load(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
-        return self.shared.load(case) if self.shared else case.load()
+    def read(self, case: Case, view: View) -> tuple[Scan, np.ndarray]:
+        return self.shared.read(case, view) if self.shared else read_case(case, view)
 
-    def examples(self, trial: Trial, cases: Sequence[Case]) -> Examples:
-        frames, ignores = map(self.load, cases), cases[0].ignored_class is not None
-        examples = prepare(frames, len(cases), trial.train, trial.classes, self.device, ignores)
-        marked = [case.has_foreground for case in cases if case.volume]
-        return examples._replace(extra=extra_slices(marked, trial.train.batch))
+    def prepared(self, cases: Sequence[Case], form: CaseFormat, progress: Progress) -> CachedCases:
+        def read(case: Case, view: View) -> tuple[Scan, np.ndarray]:
+            progress.note_activity()
+            return self.read(case, view)
 
-    def validation(self, trial: Trial, cases: Sequence[Case]) -> Validation:
-        numbers = trial.classes + (cases[0].ignored_class is not None)
-        depths = Cases(cases).depths
-        return prepare_validation(map(self.load, cases), trial.train, numbers, self.device, depths)
+        return CachedCases(self.scratch, cases, form, read)
+
+
+def case_format(trial: Trial, cases: Sequence[Case]) -> CaseFormat:
+    planes, is_soft = len(cases[0].labelling.all_values), trial.train.labels == "soft"
+    return CaseFormat(trial.view, trial.train.shape, planes, trial.classes, is_soft)
 
 
 @repeatable_float32()
 def run_task(task: Task, store: TrialStore, worker: Worker, progress: Progress) -> None:
-    """Train a trial or load it, then evaluate it. In a group, only the first worker writes."""
-
-    def load(case: Case) -> tuple[np.ndarray, np.ndarray]:
-        progress.note_activity()
-        return worker.load(case)
-
-    trial, watched = task.trial, worker
-    torch.manual_seed(trial.seed)
-    random.seed(trial.seed)
-    np.random.seed(trial.seed % 2**32)
+    """In a group of workers, only the first one writes and evaluates."""
+    trial = task.trial
     with running(trial.plugins, worker.scratch):
-        if (folder := store[trial.id]).finished:
-            segmenter = stored_segmenter(
-                trial.model, trial.classes, trial.train, folder, worker.device
-            )
+        torch.manual_seed(trial.seed)
+        random.seed(trial.seed)
+        np.random.seed(trial.seed % 2**32)
+        if store[trial.id].finished:
             progress.start(0)
         else:
-            segmenter = _train(trial, store, watched, progress)
-    for evaluation in task.evaluations if worker.group.rank == 0 else ():
-        _evaluate(segmenter, evaluation, store, load, progress.must_stop)
+            _train(trial, store, worker, progress)
+        if worker.group.rank == 0 and task.evaluations:
+            # What is tested is what was stored, so `predict` gives the same masks.
+            trained = TrainedModel.load(store[trial.id].model(), trial.model, worker.device)
+            trained.segmenter.register_forward_hook(lambda *_: progress.note_activity())
+            for evaluation in task.evaluations:
+                cases = worker.prepared(
+                    evaluation.cases, case_format(trial, evaluation.cases), progress
+                )
+                _evaluate(trained, evaluation, cases, store, progress)
 
 
-def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) -> Segmenter:
-    memory, device = MemoryMeter(worker.device), worker.device
-    examples = worker.examples(trial, trial.training)
-    network = trial.model.build(trial.classes)
-    segmenter = Segmenter(network, trial.train, examples.images, examples.window)
-    segmenter.register_forward_hook(lambda *_: progress.note_activity())
+def _starting_segmenter(
+    trial: Trial, cases: Sequence[PreparedCase], store: TrialStore, device: torch.device
+) -> Segmenter:
+    """A new network, or the parent's with its normalisation."""
+    scales = scales_of([case.survey.intensities for case in trial.training], trial.normalisations)
     if trial.parent:
-        load_weights(segmenter, store[trial.parent.id])
-        examples = examples._replace(window=segmenter.window)
+        parent = TrainedModel.load(store[trial.parent.id].model(), trial.model, device)
+        network = parent.segmenter.network
+        preparation = replace(parent.preparation, size=trial.train.shape, scales=scales)
+    else:
+        network, form = trial.model.build(trial.classes), case_format(trial, trial.training)
+        preparation = fit_preparation(cases, form, trial.normalisations, scales)
+    return Segmenter(network, preparation, device, trial.train.precision)
+
+
+def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) -> None:
+    memory, train, form = (
+        MemoryMeter(worker.device),
+        trial.train,
+        case_format(trial, trial.training),
+    )
+    cases = worker.prepared(trial.training, form, progress)
+    segmenter = _starting_segmenter(trial, cases, store, worker.device)
+    segmenter.register_forward_hook(lambda *_: progress.note_activity())
     kernel, kernel_fault = segmenter.kernel_in_use()
     if kernel_fault:
         progress.warn(kernel_fault)
-    step = Step(segmenter, examples, trial.train, trial.loss, trial.lr, worker.group)
-    validation = worker.validation(trial, trial.validation)
-    training = Training(
-        segmenter, step, validation, trial.train.validation_steps(len(trial.training))
-    )
-    _restore(training, trial, store, progress)
-    with graph_faults(progress.warn) as faults:
-        _run_steps(training, trial, examples, store, progress, writes=worker.group.rank == 0)
-    if worker.group.rank:
-        return segmenter
 
+    examples = Examples(cases, form, worker.device)
+    step = Step(segmenter, examples, train, trial.loss, trial.lr, worker.group)
+    is_resized = train.validation == "resized"
+    form = form._replace(soft_labels=False) if is_resized else form
+    cases = worker.prepared(trial.validation, form, progress)
+    validate = partial(validation_dice, segmenter, cases, trial.classes, is_resized)
+    stops = train.validation_steps(trial.training.slices)
+    training = Training(segmenter, step, validate, stops, tests_best=train.weights == "best")
+    _restore(training, trial, store, progress)
+    batches = draw_batches(train, examples, segmenter.normaliser, trial.seed, training.done)
+    with graph_faults(progress.warn) as faults:
+        _run_steps(training, trial, batches, store, progress, writes=worker.group.rank == 0)
+    if worker.group.rank:
+        return
     outcome = {
-        "best_epoch": training.kept.number,
-        "best_dice": training.kept.mean_dice,
+        "best_epoch": training.tested_epoch.number,
+        "best_dice": training.tested_epoch.mean_dice,
         "seconds": training.seconds,
         "resumed": training.resumed,
         "peak_memory_mb": memory.peak_mb(),
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "device": torch.cuda.get_device_name(worker.device)
+        if worker.device.type == "cuda"
+        else "cpu",
         "threads": kernel_threads(),
         "workers": worker.group.size,
         "kernel": kernel,
         "kernel_fault": kernel_fault or next(iter(faults), None),
-        "weights_hash": hashlib.sha256(save(tensors := segmenter.copy_weights())).hexdigest()[:16],
+        "weights_hash": hashlib.sha256(save(segmenter.copy_weights())).hexdigest()[:16],
     }
-    record: dict[str, Any] = {
+    record = {
         "settings": trial.settings,
-        "data": {"train": trial.training.content, "validation": trial.validation.content},
+        "data": trial.data_digests,
         "origin": trial.origin,
         "seed": trial.seed,
         "versions": provenance.versions(),
         "hardware": provenance.hardware() | {"place": progress.place},
         "outcome": outcome,
     }
+    trained = TrainedModel(trial.model, trial.classes, segmenter)
+    weights = trained.as_bytes(formats.LABELS | {"origin": trial.origin})
+    with store.adding(trial.id) as folder:
+        folder.write(weights, _history_table(training), record)
+
+
+def _history_table(training: Training) -> pl.DataFrame:
     rows = [
         (epoch.number, epoch.step, epoch.loss, label, dice)
         for epoch in training.history
         for label, dice in enumerate(epoch.dice, start=1)
     ]
-    history = pl.DataFrame(rows, schemas.HISTORY, orient="row").fill_nan(None)
-    weights = save(tensors, formats.LABELS | {"origin": trial.origin})
-    with store.adding(trial.id) as folder:
-        folder.write(weights, history, record)
-    return segmenter
+    return pl.DataFrame(rows, schemas.HISTORY, orient="row").fill_nan(None)
 
 
 def _restore(training: Training, trial: Trial, store: TrialStore, progress: Progress) -> None:
     """Go on from the trial's checkpoint, or else from where a shorter training's rate fell."""
-    last = trial.train.steps_before_decay(len(trial.training))
+    last = trial.train.steps_before_decay(trial.training.slices)
     shorter = store.earlier_states(trial.lineage, last) if trial.lineage else []
     for location in (store.work.checkpoint(trial.id), *shorter):
         try:
@@ -163,7 +195,7 @@ def _restore(training: Training, trial: Trial, store: TrialStore, progress: Prog
 def _run_steps(
     training: Training,
     trial: Trial,
-    examples: Examples,
+    batches: Iterator[Batch],
     store: TrialStore,
     progress: Progress,
     writes: bool,
@@ -175,8 +207,8 @@ def _run_steps(
             progress.warn(f"a checkpoint was not saved: {error}")
 
     progress.start(training.done)
-    saved, before_decay = time.monotonic(), trial.train.steps_before_decay(len(trial.training))
-    for done in training.run(draw_batches(trial.train, examples, trial.seed, training.done)):
+    saved, before_decay = time.monotonic(), trial.train.steps_before_decay(trial.training.slices)
+    for done in training.run(batches):
         progress.advance(done)
         if training.history and (epoch := training.history[-1]).step == done:
             progress.validated(epoch.loss, epoch.mean_dice)
@@ -191,40 +223,29 @@ def _run_steps(
 
 
 def _evaluate(
-    segmenter: Segmenter,
+    trained: TrainedModel,
     evaluation: Evaluation,
+    cases: Sequence[PreparedCase],
     store: TrialStore,
-    load: Loader,
-    must_stop: Callable[[], bool],
+    progress: Progress,
 ) -> None:
     files = store.evaluation(evaluation.trial_id, evaluation.id)
-    truths: dict[Case, _Packed] = {}
     if not files.path.exists():
-        masks: list[Any] = []
-        seconds: list[float] = []
-
-        def images(scan: Sequence[Case]) -> Iterator[np.ndarray]:
-            """Yield a scan's images, and take the time to read them off the inference time."""
-            for case in scan:
-                if must_stop():
-                    raise StoppedError
-                started, (image, true) = time.perf_counter(), load(case)
-                truths[case] = _Packed(true)
-                seconds[-1] -= time.perf_counter() - started
-                yield image
-
-        for scan in evaluation.cases.scans:
-            seconds.append(-time.perf_counter())
-            mask = segment(images(scan), [(segmenter, evaluation.settings)])
-            seconds[-1] += time.perf_counter()
-            masks.append(_Packed(mask))
+        ensemble, masks, seconds = Ensemble([Member(trained, evaluation.settings)]), list[Any](), []
+        for case in cases:
+            if progress.must_stop():
+                raise StoppedError
+            started = time.perf_counter()
+            (mask,) = ensemble.segment(
+                [PreparedScan({trained.preparation.size: case.images}, case.geometry)]
+            )
+            seconds.append(time.perf_counter() - started)
+            masks.append(_PackedMask(mask))
         files.write_masks(masks, inference_ms=1000 * median(seconds))
-    stored_scores(
-        files, evaluation.cases, lambda case: np.asarray(truths[case]) if truths else load(case)[1]
-    )
+    stored_scores(files, evaluation.cases, map(PreparedCase.mask, cases), progress.note_activity)
 
 
-class _Packed:
+class _PackedMask:
     """A mask that stays compressed until NumPy asks for it."""
 
     def __init__(self, mask: np.ndarray) -> None:

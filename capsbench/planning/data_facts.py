@@ -23,8 +23,10 @@ def _unused_columns(study: Study, datasets: Mapping[str, Dataset]) -> list[str]:
     ignoring = []
     for cell, *_ in study.chains:
         is_one_part = any(column_name(key) == "split" and not v[1:] for key, v in cell.where)
-        ignoring += [cell.header.data] * (not (cell.split.column or is_one_part))
-        ignoring += [cell.source.data] if cell.source and not cell.source.split.column else []
+        if not (cell.split.column or is_one_part):
+            ignoring.append(cell.header.data)
+        if cell.source and not cell.source.split.column:
+            ignoring.append(cell.source.data)
     return [
         f"The manifest of {name} has a column 'split', but this study makes its own split. To use "
         "the manifest's, add 'column: split' under split"
@@ -36,15 +38,15 @@ def _unused_columns(study: Study, datasets: Mapping[str, Dataset]) -> list[str]:
 def data_summary(dataset: Dataset, is_built_in: bool) -> DataSummary:
     return DataSummary(
         origin=dataset.origin,
-        frames=len(dataset.scans),
+        frames=len(dataset.cases),
         patients=len(dataset.by_patient),
         classes=dataset.classes,
-        mask_values=dataset.cases[0].mask_values,
+        mask_values=dataset.labelling.values,
         unit=dataset.unit,
         fingerprint=dataset.fingerprint,
         path=None if is_built_in else str(dataset.path),
         columns=tuple(dataset.columns),
         noun=dataset.noun,
-        modalities=modality_marks(dataset.cases[0].entry.frame.files),
-        channels=dataset.cases[0].channels,
+        modalities=modality_marks(dataset.cases[0].files.paths),
+        channels=dataset.channels,
     )

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ MOST_HELD_MB = 600
 
 
 class Cost(NamedTuple):
-    """Measured on one trial. Loading, validating and testing are for one frame."""
+    """Measured on one trial. Loading, validating and testing are for one frame or slice."""
 
     step_seconds: float
     load_seconds: float
@@ -40,7 +41,7 @@ def _families(tasks: Iterable[Task]) -> Iterable[list[Task]]:
     """Group tasks whose cost can be interpolated from their FLOP, cheapest step first."""
     families: dict[object, list[Task]] = {}
     for task in sorted(tasks, key=lambda task: (task.trial.step_work, task.trial.fold)):
-        model, shape = task.trial.model, task.trial.training[0].shape
+        model, shape = task.trial.model, task.trial.training[0].geometry.plane
         key = model.name, model.values.get("kernel"), round(math.log2(math.prod(shape)))
         families.setdefault(key, []).append(task)
     return families.values()
@@ -73,8 +74,9 @@ def forecast(tasks: Sequence[Task], costs: Mapping[str, Cost], slots: int) -> Fo
         rows = zip(*(np.interp(work, known_work, c).tolist() for c in columns), strict=True)
         needs += [_needs(task, Cost(*row)) for task, row in zip(family, rows, strict=True)]
     seconds, memory, disk = zip(*needs, strict=True)
+    start = START_SECONDS + _loading_seconds(tasks, costs.values())
     return Forecast(
-        START_SECONDS + finish_time(sorted(seconds, reverse=True), slots), max(memory), sum(disk)
+        start + finish_time(sorted(seconds, reverse=True), slots), max(memory), sum(disk)
     )
 
 
@@ -84,22 +86,22 @@ def _validations(train: Train, frames: int) -> int:
 
 
 def _needs(task: Task, cost: Cost) -> Forecast:
-    trial, test = task.trial, sum(len(evaluation.cases) for evaluation in task.evaluations)
-    pool = task.trains * (len(trial.training) + len(trial.validation))
-    validated = task.trains * len(trial.validation) * _validations(trial.train, len(trial.training))
+    trial, test = task.trial, sum(evaluation.cases.slices for evaluation in task.evaluations)
+    seconds = TRIAL_SECONDS + test * cost.test_seconds
     frame_bytes = cost.mask_bytes + ZIP_ENTRY_BYTES + ROW_BYTES * (trial.classes - 1)
-    held_bytes = math.prod(trial.train.shape) * (4 * trial.model.channels + trial.classes)
-    return Forecast(
-        TRIAL_SECONDS
-        + task.steps * cost.step_seconds
-        + pool * cost.load_seconds
-        + validated * cost.validate_seconds
-        + test * cost.test_seconds,
-        cost.memory_mb + min(pool * held_bytes / 1e6, MOST_HELD_MB),
-        (
-            FILES_BYTES
-            + task.trains * (16 if trial.lineage else 4) * trial.params
-            + test * frame_bytes
-        )
-        / 1e6,
-    )
+    memory_mb, disk_bytes = cost.memory_mb, FILES_BYTES + test * frame_bytes
+    if task.trains:
+        pool = trial.training.slices + trial.validation.slices
+        validated = trial.validation.slices * _validations(trial.train, trial.training.slices)
+        seconds += task.steps * cost.step_seconds + validated * cost.validate_seconds
+        held_bytes = math.prod(trial.train.shape) * (4 * trial.model.channels + trial.classes)
+        memory_mb += min(pool * held_bytes / 1e6, MOST_HELD_MB)
+        disk_bytes += (16 if trial.lineage else 4) * trial.params
+    return Forecast(seconds, memory_mb, disk_bytes / 1e6)
+
+
+def _loading_seconds(tasks: Sequence[Task], costs: Iterable[Cost]) -> float:
+    """A case is prepared only once for each size, however many trials use it."""
+    parts = {(id(part), t.trial.train.shape): part for t in tasks for part in t.cases}
+    cases = {(case, shape) for (_, shape), part in parts.items() for case in part}
+    return fmean(cost.load_seconds for cost in costs) * sum(c.geometry.slices for c, _ in cases)

@@ -29,7 +29,8 @@ def trial_list_json(plan: Plan) -> Iterator[str]:
     yield json.dumps(heading | {"data": data})[:-1] + ', "trials": ['
     for number, (cell, trial) in enumerate(_listed(plan)):
         facts = {key: getattr(trial, key) for key in (*_KEYS, "settings")} | {"grid": cell.grid}
-        yield f"{',' * bool(number)}\n{json.dumps(facts)[:-1]}, {splits[trial.split]}"
+        separator = "," if number else ""
+        yield f"{separator}\n{json.dumps(facts)[:-1]}, {splits[trial.split]}"
     yield "\n]}\n"
 
 

@@ -14,14 +14,13 @@ from capsbench.data.builtin import simulated_folder
 from capsbench.data.cases import Dataset
 from capsbench.data.loading import load_dataset
 from capsbench.data.splits.folds import Fold
-from capsbench.errors import InputError
 from capsbench.files import Track, silently
-from capsbench.models.base import Shape, changed_settings
+from capsbench.models.base import Shape
 from capsbench.planning.data_facts import data_summary, data_warnings
 from capsbench.planning.expansion import Entry, Expander
 from capsbench.planning.inventory import Inventory
 from capsbench.planning.published import published_values
-from capsbench.planning.trials import Evaluation, Task, Trial
+from capsbench.planning.trials import Evaluation, Task, Trial, switched_on
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.plan import (
     Choice,
@@ -74,18 +73,12 @@ class Backlog:
 
 
 def load_datasets(study: Study, track: Track = silently) -> dict[str, Dataset]:
-    datasets = {
+    return {
         name: load_dataset(name, path, study.observer, track)
         if path
         else load_dataset(name, simulated_folder(name), None, track)
         for name, path in study.data.items()
     }
-    for path in (dataset.path for dataset in datasets.values() if not dataset.knows_patients):
-        raise InputError(
-            f"{path}: does not say which images belong to the same patient, so it cannot be split "
-            "safely; run capsbench init on it"
-        )
-    return datasets
 
 
 def plan_study(
@@ -93,6 +86,7 @@ def plan_study(
     datasets: Mapping[str, Dataset],
     inventory: Inventory,
     failures: Mapping[str, Failure],
+    workers: int = 1,
 ) -> Backlog:
     data = {name: data_summary(each, study.data[name] is None) for name, each in datasets.items()}
     file, folder = study.file.name, str(study.file.parent)
@@ -100,7 +94,9 @@ def plan_study(
         study.name, study.profile, study.note, file, study.digest, folder, study.observer, data
     )
     plan.reading, plan.warnings = study.chains[0][0].header.report, data_warnings(study, datasets)
-    planner = _Planner(Backlog(plan), study, datasets, inventory, failures)
+    planner = _Planner(
+        Backlog(plan), study, Expander(study, datasets, workers), inventory, failures
+    )
     for chain in study.chains:
         planner.follow(chain)
     return planner.backlog
@@ -111,13 +107,13 @@ class _Planner:
         self,
         backlog: Backlog,
         study: Study,
-        datasets: Mapping[str, Dataset],
+        expander: Expander,
         inventory: Inventory,
         failures: Mapping[str, Failure],
     ) -> None:
-        self.backlog, self._plan, self._datasets = backlog, backlog.plan, datasets
+        self.backlog, self._plan = backlog, backlog.plan
         self._inventory, self._failures = inventory, failures
-        self._expander, self._splits = Expander(datasets, study.predictions), dict[Fold, int]()
+        self._expander, self._splits = expander, dict[Fold, int]()
         methods = (method for chain in study.chains for cell in chain for method in cell.methods)
         setups = [setup for method in methods for setup in method.candidates.values()]
         self._needs_one_truth = len({_validated_by(s.train, s.evaluate) for s in setups}) > 1
@@ -159,10 +155,10 @@ class _Planner:
         self._plan.cells.append(comparison)
         contests: dict[tuple[str, int], dict[str, list[PlannedTrial]]] = {}
         for entry in self._expander.entries(cell):
-            comparison.trials.append(planned := self._enter(entry, self._datasets[comparison.data]))
-            if not entry.is_tested:
-                whole = self._datasets[entry.trained_on.name]
-                withheld = len(whole.by_patient) - len(entry.trained_on.by_patient)
+            comparison.trials.append(planned := self._enter(entry, comparison))
+            dataset = entry.fold.dataset
+            if not entry.evaluate:
+                withheld = len(dataset.whole.by_patient) - len(dataset.by_patient)
                 comparison.withheld_patients = max(withheld, comparison.withheld_patients)
                 continue
             comparison.design = entry.fold.design
@@ -170,11 +166,12 @@ class _Planner:
             rivals.setdefault(entry.candidate, []).append(planned)
             method = comparison.methods[entry.method]
             if cell.published and method.published is None and isinstance(entry.source, Trial):
-                method.published = published_values(cell.published, entry.source, entry.trained_on)
+                method.published = published_values(cell.published, entry.source, dataset)
         if test:
             splits = {trial.split for trial in comparison.trials if trial.evaluation}
             tested = {p for number in splits for p in self._plan.splits[number].test.values()}
-            comparison.untested_patients = self._expander.offered_patients(test) - len(tested)
+            offered = self._expander.designs.offered(test).by_patient
+            comparison.untested_patients = len(offered) - len(tested)
         for (name, fold), rivals in contests.items():
             chosen: str | None = next(iter(rivals))
             if len(rivals) > 1:
@@ -185,20 +182,20 @@ class _Planner:
                 planned.role = "result"
         return comparison
 
-    def _enter(self, entry: Entry, tested_on: Dataset) -> PlannedTrial:
+    def _enter(self, entry: Entry, comparison: Comparison) -> PlannedTrial:
         """Add an entry's trial and evaluations to the backlog, and say how far they are."""
         backlog, evaluation = self.backlog, entry.evaluation
         trial = entry.source if isinstance(entry.source, Trial) else None
         validation = None
         if trial and evaluation and self._needs_one_truth:
-            validation = replace(evaluation, cases=entry.seen.validation)
-        self._inventory.examine(trial, entry.seen, evaluation)
+            validation = replace(evaluation, cases=entry.fold.validation)
+        self._inventory.check(trial.id if trial else None)
         evaluations = {each.id: each for each in (evaluation, validation) if each}
         needed = {*evaluations, *([trial.id] if trial else [])}
         done = needed & self._inventory.finished
         backlog.evaluations |= evaluations
         backlog.finished |= done
-        simulated = tested_on.simulated or (trial and trial.origin == "simulated")
+        origins = {self._plan.data[comparison.data].origin, trial.origin if trial else "real"}
         planned = PlannedTrial(
             id=trial.id if trial else next(iter(evaluations)),
             evaluation=evaluation.id if evaluation else None,
@@ -211,12 +208,12 @@ class _Planner:
             steps=trial.steps if trial else 0,
             size=trial.train.size if trial else 0,
             split=self._split_number(entry.fold),
-            train_set=entry.trained_on.name,
-            origin="simulated" if simulated else "real",
+            train_set=entry.fold.dataset.name,
+            origin="simulated" if "simulated" in origins else "real",
             settings=trial.settings if trial else {"predictions": entry.source.id},
             finished=done == needed,
             stored_under=trial.id if trial else None,
-            evaluate=changed_settings(entry.evaluate),
+            evaluate=switched_on(vars(entry.evaluate)) if entry.evaluate else {},
         )
         if trial:
             planned.frozen_params = trial.frozen_params
@@ -229,7 +226,8 @@ class _Planner:
                     "is taken as its prediction. To choose another, or to confirm this one, set "
                     "the method's key 'output'"
                 )
-                self._plan.warnings += [warning] * (warning not in self._plan.warnings)
+                if warning not in self._plan.warnings:
+                    self._plan.warnings.append(warning)
             if not planned.finished and (failure := self._failure(trial)):
                 backlog.failures[trial.id], planned.failure = failure, failure.cause
         if validation and planned.finished:
@@ -245,9 +243,7 @@ class _Planner:
         if fold not in self._splits:
             self._splits[fold] = len(self._splits)
             self.backlog.folds.append(fold)
-            parts = (
-                {case.scan_name: case.patient for case in part} for part in fold.parts.values()
-            )
+            parts = ({case.name: case.patient for case in part} for part in fold.parts.values())
             self._plan.splits.append(FoldFrames(*parts))
         return self._splits[fold]
 
@@ -283,7 +279,7 @@ class _Planner:
         return best
 
 
-def _validated_by(train: Train, evaluate: Evaluate) -> tuple[Shape | None, Evaluate]:
+def _validated_by(train: Train, evaluate: Evaluate | None) -> tuple[Shape | None, Evaluate | None]:
     """Return what two trials must share for their recorded validation Dice to be comparable."""
     return train.shape if train.validation == "resized" else None, evaluate
 

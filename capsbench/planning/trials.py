@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from capsbench.data.cases import Annotation, Cases
+from capsbench.data.cases import Cases
+from capsbench.data.labels.annotation import Annotation
 from capsbench.hashing import digest
-from capsbench.models.base import Model, Shape, changed_settings
+from capsbench.models.base import Model, Shape
 from capsbench.plugins.plugin import CustomLoss, Plugin
 from capsbench.prediction.postprocess import Evaluate
-from capsbench.training.settings import DEFAULT_EPOCHS, Loss, Train
+from capsbench.preparation.reading import content_digest, images_digest
+from capsbench.preparation.view import View
+from capsbench.training.settings import Loss, Train
 
 # Raise this when the same settings would train a different network.
-NUMERICS_VERSION = 1
+NUMERICS_VERSION = 2
 # The fixed cost of a step, as the arithmetic that would take as long.
 STEP_OVERHEAD_FLOP = 200_000_000
 
@@ -28,31 +31,51 @@ class Trial:
     training: Cases
     validation: Cases
     fold: int
-    classes: int
-    """With the background."""
     origin: str
     parent: "Trial | None" = None
     """The trial whose weights this one starts from."""
+    workers: int = 1
+    """How many share each batch, for a model whose training depends on that."""
+
+    @property
+    def classes(self) -> int:
+        """With the background."""
+        return self.training[0].labelling.classes
+
+    @cached_property
+    def view(self) -> View:
+        return self.train.view(self.model.channels)
+
+    @property
+    def normalisations(self) -> tuple[str, ...]:
+        return self.train.normalisations(self.view.channels)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        train = dict(changed_settings(self.train))
-        if self.train.epochs == DEFAULT_EPOCHS:
-            del train["epochs"]
-        # The frames' own hashes say whether they are grey, and `auto` is settled by now.
-        train.pop("grey", None)
-        if self.train.normalise == "dataset":
-            del train["normalise"]
-        method = self.model.identity | {"loss": str(self.loss), "lr": self.lr}
-        if isinstance(loss := self.loss, CustomLoss):
-            method |= loss.identity
-        own = {"method": method, "train": train, "classes": self.classes, "fold": self.fold}
-        return own | ({"source": self.parent.id} if self.parent else {})
+        """Every setting, with its resolved value."""
+        method = _identity(self.model) | {"loss": str(self.loss), "lr": self.lr}
+        if isinstance(self.loss, CustomLoss):
+            method |= self.loss.identity
+        train = _identity(self.train)
+        settings = {"method": method, "train": train, "classes": self.classes, "fold": self.fold}
+        if self.parent:
+            settings["source"] = self.parent.id
+        if self.workers > 1:
+            settings["workers"] = self.workers
+        return settings
+
+    @cached_property
+    def data_digests(self) -> dict[str, str]:
+        parts = {"train": self.training, "validation": self.validation}
+        return {name: content_digest(cases, self.view) for name, cases in parts.items()}
 
     @cached_property
     def id(self) -> str:
-        data = self.training.content, self.validation.content
-        return digest(NUMERICS_VERSION, self.settings, *data)
+        """Settings that are off are left out, so that a new one changes no id until it is used."""
+        method, train = self.settings["method"], self.settings["train"]
+        train = switched_on(train) | {"augment": switched_on(train["augment"])}
+        settings = self.settings | {"method": switched_on(method), "train": train}
+        return digest(NUMERICS_VERSION, settings, self.data_digests)
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -82,7 +105,7 @@ class Trial:
 
     @property
     def steps(self) -> int:
-        return self.train.total_steps(len(self.training))
+        return self.train.total_steps(self.training.slices)
 
     @property
     def step_work(self) -> int:
@@ -109,7 +132,9 @@ class Evaluation:
 
     @cached_property
     def id(self) -> str:
-        return digest(self.source.id, self.cases.pixels, changed_settings(self.settings))
+        view = self.source.view if isinstance(self.source, Trial) else View()
+        images = images_digest(self.cases, view)
+        return digest(self.source.id, images, switched_on(vars(self.settings)))
 
     @property
     def trial_id(self) -> str | None:
@@ -136,6 +161,15 @@ class Task:
     @property
     def cases(self) -> list[Cases]:
         return [self.trial.training, self.trial.validation, *(e.cases for e in self.evaluations)]
+
+
+def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value not in (None, False, "none")}
+
+
+@cache
+def _identity(settings: Model | Train) -> dict[str, Any]:
+    return settings.identity
 
 
 @cache

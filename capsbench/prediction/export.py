@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from dataclasses import replace
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ from capsbench.files import Warn
 from capsbench.models.matwo.network import MatwoCapsNet
 from capsbench.outputs import replacing, require_replaceable, signature
 from capsbench.prediction.ensemble import Ensemble
-from capsbench.prediction.inference import mean_scores, score_shares, shrunk
+from capsbench.preparation.preparation import Preparation
+from capsbench.preparation.resizing import resize, resized_sum
 from capsbench.store.plan import DataSummary
-from capsbench.training.examples import as_batch
 from capsbench.training.segmenter import Segmenter
 
 TOLERANCE = 0.01
@@ -42,14 +43,24 @@ def _resized(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
 class _Predictor(nn.Module):
     def __init__(self, ensemble: Ensemble) -> None:
         super().__init__()
-        self.segmenters = nn.ModuleList(segmenter for segmenter, _ in ensemble.members)
-        self._members, self.channels = ensemble.members, ensemble.members[0][0].channels
+        self.segmenters = nn.ModuleList(member.trained.segmenter for member in ensemble.members)
+        self._ensemble, self.channels = ensemble, ensemble.preparation.view.inputs
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        small = shrunk(image, self._members, _resized)
-        shares = score_shares(small, self._members, Segmenter.forward)
-        mean = mean_scores(shares, image.shape[2:], slice(None), _resized)
+        images = {size: _resized(image, size) for size in self._ensemble.sizes}
+        parts = self._ensemble.mean_scores(images, Segmenter.forward)
+        mean = reduce(torch.add, (_resized(part, image.shape[2:]) for part in parts))
         return mean.argmax(1), mean
+
+
+def _likely_image(preparation: Preparation) -> Tensor:
+    """Noise with the intensities of the training images."""
+    normalisation = preparation.normalisation
+    lowest = [window[0] if window else 0.0 for window in normalisation.windows]
+    shape = (1, *CHECKED_SHAPE, preparation.view.inputs)
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    mean = torch.tensor(normalisation.mean) + torch.tensor(lowest)
+    return (noise * torch.tensor(normalisation.deviation) + mean).movedim(3, 1).contiguous()
 
 
 def write_onnx(
@@ -62,33 +73,30 @@ def write_onnx(
     require_replaceable(to, "export")
     import onnxruntime
 
-    first = ensemble.members[0][0]
-    noise = torch.randn(first.channels, *CHECKED_SHAPE, generator=torch.Generator().manual_seed(0))
-    lowest = 0 if first.window is None else first.window[0].nan_to_num(neginf=0).cpu()
-    image = (noise * first.deviation.cpu() + first.mean.cpu() + lowest).numpy()
-    for segmenter, _ in ensemble.members:
-        segmenter.settings = replace(segmenter.settings, precision="float32")
-    small = shrunk(as_batch(image, first.mean.device), ensemble.members)
-    wanted = mean_scores(score_shares(small, ensemble.members), CHECKED_SHAPE, slice(None)).cpu()
+    for member in ensemble.members:
+        member.trained.segmenter.precision = "float32"
+    view, image = ensemble.preparation.view, _likely_image(ensemble.preparation)
+    parts = ensemble.mean_scores({size: resize(image, size) for size in ensemble.sizes})
+    wanted = resized_sum([part[0].cpu() for part in parts], CHECKED_SHAPE, slice(None))
     model = _exported(_Predictor(ensemble).cpu().eval())
     model.doc_string = f"{signature('export')}. For research, not for clinical use."
     facts: dict[str, Any] = {
         "classes": ["background", *data.classes],
         "mask_values": data.mask_values,
+        "input": view._asdict(),
     }
-    facts |= {"input": ensemble.view._asdict()}
     for key, value in (labels | {key: json.dumps(v) for key, v in facts.items()}).items():
         model.metadata_props.add(key=key, value=value)
     content = model.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    found = torch.from_numpy(session.run(["scores"], {"image": image[None]})[0])
+    found = torch.from_numpy(session.run(["scores"], {"image": image.numpy()})[0])
     if not (found - wanted).abs().mean() < TOLERANCE * wanted.abs().mean():
         raise InputError("ONNX Runtime gives other scores than predict does, so nothing is written")
     with replacing(to, "export") as draft:
         draft.write_bytes(content)
-    if ensemble.view.standardised:
+    if any(view.standardised):
         warn("give it slices less their volume's mean and over its deviation, both without zeros")
-    if any(own.largest_component or own.fill_holes for _, own in ensemble.members):
+    if any(each.largest_component or each.fill_holes for _, each in ensemble.members):
         warn("the file leaves out largest_component and fill_holes; apply them to its mask")
 
 

@@ -1,8 +1,8 @@
 """Write masks, contours and areas. All come from pixels and spacing, never from other fields."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
+from itertools import chain, tee
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,15 @@ import polars as pl
 from contourpy import contour_generator
 from imagecodecs import PNG, png_encode
 
-from capsbench.data.formats.decoders import decoder, format_of, slice_spacing, suffix_of
+from capsbench.data.formats.decoders import decoder, suffix_of
 from capsbench.data.labels.masks import COLOUR, count_values, value_colours
+from capsbench.data.scan import Geometry
 from capsbench.files import Track, Warn
 from capsbench.geometry import Spacing, bounding_box
 from capsbench.ivus import measures as ivus
 from capsbench.outputs import filling, require_empty
 from capsbench.prediction.ensemble import Ensemble
-from capsbench.prediction.inference import Input, classify_inputs, joined_mask
-from capsbench.prediction.inputs import Reader, check_neighbours, list_scans, spacing_finder
+from capsbench.prediction.inputs import Inputs
 from capsbench.store.formats import as_csv, defused
 from capsbench.store.plan import DataSummary
 from capsbench.training.cuda import repeatable_float32
@@ -33,64 +33,47 @@ def write_predictions(
     data: DataSummary,
     images: Path,
     to: Path,
-    spacing: Spacing | None,
+    pixel_mm: float | None,
     labels: dict[str, str],
     track: Track,
     warn: Warn,
 ) -> int:
-    """`data` is what the networks trained on. Returns the number of frames or volumes."""
+    """`data` is what the networks trained on. Returns the number of scans."""
     require_empty(to)
-    reader, spacing_of = Reader(ensemble, data), spacing_finder(images)
-    scans = list_scans(images, data.modalities, reader.check, warn)
-    check_neighbours(images, scans, ensemble.view.context, warn)
-    rows, unfamiliar = [], dict[str, None]()
+    inputs, rows = Inputs(images, ensemble, data, warn), []
     lumen, names = ivus.lumen_number(data.classes), defused(pl.Series(data.classes)).to_list()
-
-    def inputs(name: str) -> Iterator[Input]:
-        for frame in scans[name]:
-            given = reader.take(frame)
-            if frame is scans[name][len(scans[name]) // 2] and ensemble.is_unfamiliar(given.images):
-                unfamiliar[name] = None
-            yield given
-
-    masks = classify_inputs(chain.from_iterable(map(inputs, scans)), ensemble.members)
+    scans, to_segment = tee(map(inputs.prepared, inputs.scans.values()))
+    results = zip(inputs.scans.items(), scans, ensemble.segment(to_segment), strict=True)
     with filling(to) as draft:
-        for name, frames in track(scans.items(), len(scans), "Segmenting"):
-            mask = joined_mask(list(islice(masks, len(frames))), ensemble.members)
-            first, file = frames[0], frames[0].files[0]
-            own = spacing or spacing_of(file, first.place)
-            write_mask(draft / name, mask, data.mask_values, file)
-            vessel = ivus.vessel(mask) if lumen and mask.ndim == 2 else None
-            if step := slice_spacing(file):
-                own = own and (step, *own)
-            else:
-                (table := draft / "contours" / f"{name}.csv").parent.mkdir(
-                    parents=True, exist_ok=True
-                )
+        for (name, files), (_, geometry), mask in track(results, len(inputs.scans), "Segmenting"):
+            write_mask(draft / name, mask, data.mask_values, geometry, suffix_of(files.path))
+            vessel = ivus.vessel(mask) if lumen and not geometry.is_volume else None
+            if not geometry.is_volume:
+                table = draft / "contours" / f"{name}.csv"
+                table.parent.mkdir(parents=True, exist_ok=True)
                 table.write_text(contours(mask, names, vessel).write_csv(), encoding="utf-8")
-            rows.append({"frame": name, **areas(mask, data.classes, own, vessel), **labels})
+            spacing = geometry.spacing
+            if pixel_mm:
+                spacing = (*(spacing or ())[:-2], pixel_mm, pixel_mm)
+            rows.append({"frame": name, **measure(mask, data.classes, spacing, vessel), **labels})
         measured = pl.DataFrame(rows, infer_schema_length=None)
         (draft / MEASUREMENTS).write_text(as_csv(measured), encoding="utf-8")
-    if unfamiliar:
-        warn(
-            f"{len(unfamiliar):,} frame(s), such as {next(iter(unfamiliar))}, have grey levels on "
-            "another scale than the training data's"
-        )
-    return len(scans)
+    return len(rows)
 
 
-def write_mask(stem: Path, mask: np.ndarray, values: Sequence[int], image: Path) -> None:
+def write_mask(
+    stem: Path, mask: np.ndarray, values: Sequence[int], geometry: Geometry, suffix: str
+) -> None:
     """With the data's own values. A volume keeps its image's format and geometry."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     in_colour = max(values) >= COLOUR
     numbers = range(len(values)) if in_colour else values
     stored = np.array(numbers, np.uint8 if max(numbers) < 256 else np.uint16).take(mask)
-    if format_of(image) == "volumes":
-        suffix = {".mhd": ".mha", ".nhdr": ".nrrd"}.get(suffix_of(image), suffix_of(image))
-        slices = stored.reshape(-1, *mask.shape[-2:])
-        decoder("volumes").write_like(Path(f"{stem}{suffix}"), slices, image)
-    elif mask.ndim == 3:
-        decoder("tiff").write_like(Path(f"{stem}.tif"), stored, image)
+    if geometry.grid:
+        suffix = {".mhd": ".mha", ".nhdr": ".nrrd"}.get(suffix, suffix)
+        decoder("volumes").write(Path(f"{stem}{suffix}"), stored, geometry.grid)
+    elif geometry.is_volume:
+        decoder("tiff").write_volume(Path(f"{stem}.tif"), stored, geometry.spacing)
     else:
         pixels = value_colours(values)[mask] if in_colour else stored
         # A mask's rows are much like those above, and trying other filters takes 4 times as long.
@@ -106,10 +89,10 @@ def contours(
     names, numbers, points = list[str](), [np.empty(0, int)], [np.empty((0, 2))]
     for name, region in chain(regions, [] if vessel is None else [("vessel", vessel)]):
         if region.any():
-            own_numbers, own_points = _outlines(region)
-            numbers.append(own_numbers)
-            points.append(own_points)
-            names += [name] * len(own_points)
+            outlines, corners = _outlines(region)
+            numbers.append(outlines)
+            points.append(corners)
+            names += [name] * len(corners)
     x, y = np.concatenate(points).T
     labels = {"class": pl.Series(names, dtype=pl.String), "contour": np.concatenate(numbers)}
     return pl.DataFrame({**labels, "x": x, "y": y})
@@ -131,25 +114,23 @@ def _outlines(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places + 1, points.take(chosen, 0) + np.array([columns.start, rows.start])
 
 
-def areas(
+def measure(
     mask: np.ndarray, classes: Sequence[str], spacing: Spacing | None, vessel: np.ndarray | None
 ) -> dict[str, Any]:
-    pixel = math.prod(spacing or [1.0])
-    row: dict[str, Any]
-    if vessel is not None:
-        lumen = mask == ivus.lumen_number(classes)
-        inner, whole = int(np.count_nonzero(lumen)), int(np.count_nonzero(vessel))
-        row = {
-            "lumen_area": float(inner * pixel),
-            "vessel_area": float(whole * pixel),
-            "plaque_burden": ivus.plaque_burden(inner, whole),
-        }
-    else:
-        counts, size = (
-            dict(zip(*count_values(mask), strict=True)),
-            ("area", "volume")[mask.ndim - 2],
-        )
-        row = {
+    """Each class's area or volume. For IVUS, the areas of the lumen and of the vessel."""
+    pixel, unit = (math.prod(spacing), f"mm{mask.ndim}") if spacing else (1.0, "px")
+    if vessel is None:
+        counts = dict(zip(*count_values(mask), strict=True))
+        size = "volume" if mask.ndim == 3 else "area"
+        sizes = {
             f"{size}_{name}": float(counts.get(n, 0) * pixel) for n, name in enumerate(classes, 1)
         }
-    return row | {"unit": f"mm{mask.ndim}" if spacing else "px"}
+        return {**sizes, "unit": unit}
+    lumen = int(np.count_nonzero(mask == ivus.lumen_number(classes)))
+    whole = int(np.count_nonzero(vessel))
+    return {
+        "lumen_area": lumen * pixel,
+        "vessel_area": whole * pixel,
+        "plaque_burden": ivus.plaque_burden(lumen, whole),
+        "unit": unit,
+    }

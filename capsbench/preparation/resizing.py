@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ def resize_scores(scores: Tensor, shape: tuple[int, ...]) -> Tensor:
     above, below, share = _rows_around(height, shape[0])
     blended = rows.index_select(1, above).lerp_(rows.index_select(1, below), share)
     return blended.view(*scores.shape[:2], *shape)
+
+
+def resized_sum(parts: Sequence[Tensor], shape: tuple[int, ...], classes: slice) -> Tensor:
+    """Some classes of several scores (classes, height, width), added up at another size."""
+    return reduce(torch.add, (resize_scores(part[None, classes], shape) for part in parts))
 
 
 @lru_cache(64)

@@ -90,8 +90,9 @@ def _tables(
         absent=pl.col("dice").null_count().cast(pl.Int64),
         inference_ms=pl.first("inference_ms"),
     )
-    decaying = {t.id for _, t in plan.entries() if "schedule" in t.settings.get("train", ())}
-    decays = pl.col("trial").is_in(list(decaying))
+    trains = {trial.id: trial.settings.get("train") for _, trial in plan.entries()}
+    decaying = [key for key, train in trains.items() if train and train["schedule"] != "constant"]
+    decays = pl.col("trial").is_in(decaying)
     rows = by_class.select("cell", "method", "trial").unique()
     verdicts = judge(
         history, rows.join(outcomes.select("trial", "best_epoch", decays=decays), on="trial")
@@ -180,9 +181,9 @@ def stored_column(name: str) -> str:
 def _test_frames(backlog: Backlog) -> pl.DataFrame:
     columns = list(dict.fromkeys(c for data in backlog.plan.data.values() for c in data.columns))
     rows = [
-        (key, number, case.scan_name, case.patient, *(case.columns.get(c) or None for c in columns))
+        (key, number, case.name, case.patient, *(case.columns.get(c) or None for c in columns))
         for key, fold in enumerate(backlog.folds)
-        for number, (case, *_) in enumerate(fold.test.scans)
+        for number, case in enumerate(fold.test)
     ]
     texts = dict.fromkeys(["frame", "patient", *map(stored_column, columns)], pl.String)
     return pl.DataFrame(

@@ -11,15 +11,27 @@ from capsbench.store.plan import Plan
 from capsbench.store.results import STUDY_FILE, Results, read_plan
 
 
-def results_folder(out: Location, plan: Plan, spared: Location | None = None) -> Location:
-    """`NAME`, or `NAME-2` and so on where another study has that name or the folder is `spared`.
+def results_folder(out: Location, plan: Plan) -> Location:
+    """`NAME`, or `NAME-2` and so on where another study or an earlier release has that name.
 
     A preview gives way to the full run of its study, and goes to `NAME-preview`.
     """
-    folder, held = _own_folder(out, plan.name, plan, spared)
+    folder, held = _own_folder(out, plan.name, plan)
     if held and held.profile != plan.profile == "preview":
-        return _own_folder(out, f"{folder.name}-preview", plan, spared)[0]
+        return _own_folder(out, f"{folder.name}-preview", plan)[0]
     return folder
+
+
+def outdated_notice(out: Location, plan: Plan) -> str | None:
+    """What to tell the user, if a study of this name was run with an earlier release."""
+    held = held_results(out / plan.name)[0]
+    if not (held and held.is_outdated):
+        return None
+    return (
+        f"{out / plan.name} holds results from an earlier release of capsbench, which prepared "
+        "images differently. They stay as they are, but their trials are not reused, and this "
+        f"study's results go to {results_folder(out, plan)}"
+    )
 
 
 def held_results(folder: Location) -> tuple[Plan | None, str]:
@@ -34,24 +46,24 @@ def set_preview_aside(folder: Location, plan: Plan) -> None:
     """Copy a preview to `NAME-preview`, before the full run's results take its place."""
     if plan.profile == "full" and (held := held_results(folder)[0]) and held.profile == "preview":
         with suppress(InputError):
-            aside = _own_folder(folder.parent, f"{folder.name}-preview", held, None)[0]
+            aside = _own_folder(folder.parent, f"{folder.name}-preview", held)[0]
             replace(Results.open(folder), folder=aside).write()
 
 
-def _own_folder(
-    out: Location, name: str, plan: Plan, spared: Location | None
-) -> tuple[Location, Plan | None]:
+def _own_folder(out: Location, name: str, plan: Plan) -> tuple[Location, Plan | None]:
     """The first folder that is free or holds this study, and what it holds."""
     for number in count(1):
         folder = out / (name if number == 1 else f"{name}-{number}")
         held = held_results(folder)[0]
-        if folder != spared and (held is None or _is_same_study(held, plan)):
+        if held is None or _is_same_study(held, plan):
             return folder, held
     raise AssertionError
 
 
 def _is_same_study(held: Plan, plan: Plan) -> bool:
     """The same file on the same data, edited or not; or an exact copy from anywhere."""
+    if held.is_outdated:
+        return False
     shared = [(held.data[name], plan.data[name]) for name in held.data.keys() & plan.data.keys()]
     same_folder = PurePath(held.folder) == PurePath(plan.folder) or (
         held.from_results is not None and held.from_results == plan.from_results

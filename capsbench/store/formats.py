@@ -17,7 +17,7 @@ from capsbench.errors import DamagedError, InputError
 from capsbench.outputs import replacing, signature
 from capsbench.store.location import Location, put
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = "capsbench_format"
 _BLANK = "capsbench-crc32:00000000"
 _CHECKSUM = re.compile(rb"capsbench-crc32:([0-9a-f]{8})")

@@ -1,35 +1,77 @@
-"""Open what format 1 stored. Nothing else knows how that format differed.
+"""Read what formats 1 and 2 stored, as if it were of today's. The files themselves never change.
 
-There, a trial's id included its test frames, and its folder held their predicted masks.
+Both left out every setting that had its default, and kept a network's normalisation among its
+weights. In format 1, a trial was also its own evaluation.
 """
 
-import json
-import struct
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from capsbench.data.splits.folds import Fold
-from capsbench.errors import InputError
-from capsbench.hashing import digest
-from capsbench.models.base import Model
-from capsbench.models.custom.settings import Custom
-from capsbench.plugins.plugin import CustomLoss
 from capsbench.store import formats
-from capsbench.store.location import put
-from capsbench.store.plan import Plan
-from capsbench.store.trials import TrialFolder, TrialStore
-from capsbench.training.settings import Loss
 
-NUMERICS_VERSION = 1
+_TRAIN_DEFAULTS = {
+    "epochs": None,
+    "steps": None,
+    "size": 256,
+    "batch": 1,
+    "last_batch": "short",
+    "seed": 0,
+    "optimiser": "adam",
+    "weight_decay": 0.0,
+    "momentum": 0.9,
+    "warmup": 0,
+    "schedule": "constant",
+    "weights": "best",
+    "precision": "float32",
+    "normalise": "auto",
+    "grey": False,
+    "context": 0,
+    "labels": "hard",
+    "validation": "resized",
+}
+_CHANGES = ("scale", "shift", "elastic", "gamma", "gain", "shading", "noise")
+_AUGMENT_DEFAULTS = {"rotate": 180.0, "flip": True, **dict.fromkeys(_CHANGES, 0.0), "custom": None}
+_MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
+    "matwo": {
+        "shape": [3, 6, 12, 24, 48],
+        "layout": "default",
+        "window": 5,
+        "pose_size": 4,
+        "appearance_size": 5,
+        "pose_treatment": "scale_coordinates",
+        "routing": "dual",
+        "iterations": 3,
+        "reconstruction": "none",
+        "reconstruction_weight": 0.005,
+        "kernel": "fused",
+    },
+    "segcaps": {"iterations": 3},
+    "unet_res": {"widths": [8, 16, 32, 64]},
+    "unet_fast": {"widths": [16, 32, 48, 64]},
+    "nnunet": {"deep_supervision": True},
+    "unet_pretrained": {"encoder": "resnet18.a1_in1k", "pretrained": True},
+}
+_DICOM_CT_DIVISOR = 4095
 
 
 def migrated_plan(stored: dict[str, Any]) -> dict[str, Any]:
-    if stored[formats.FORMAT_KEY] > 1:
+    if stored[formats.FORMAT_KEY] >= 3:
         return stored
+    if stored[formats.FORMAT_KEY] == 1:
+        _upgrade_first_plan(stored)
+    for data in stored["data"].values():
+        data["fingerprint"] = None
+    for cell in stored["cells"]:
+        for trial in cell["trials"]:
+            if "method" in trial["settings"]:
+                trial["settings"] = _with_defaults(trial["settings"])
+    return stored | {"is_outdated": True}
+
+
+def _upgrade_first_plan(stored: dict[str, Any]) -> None:
     stored["file"], _, content = stored["file"].rpartition(" (")
     stored["digest"] = content.removesuffix(")")
     for cell in stored["cells"]:
@@ -46,20 +88,22 @@ def migrated_plan(stored: dict[str, Any]) -> dict[str, Any]:
             }
             for name, label in cell["methods"].items()
         }
-        origins = {
-            stored["data"][name]["origin"] for name in (cell["data"], cell["source"]) if name
-        }
+        names = filter(None, (cell["data"], cell["source"]))
+        is_simulated = any(stored["data"][name]["origin"] == "simulated" for name in names)
         for trial in cell["trials"]:
             on_source = trial["role"] == "source" or trial["settings"].get("zero_shot")
             trial["train_set"] = cell["source"] if on_source else cell["data"]
-            trial["origin"] = "simulated" if "simulated" in origins else "real"
+            trial["origin"] = "simulated" if is_simulated else "real"
             trial["evaluation"] = trial["stored_under"] = trial["id"]
-    return stored
 
 
-def is_from_first_release(plan: Plan) -> bool:
-    """Only then was a trial its own evaluation."""
-    return any(trial.id == trial.stored_under == trial.evaluation for _, trial in plan.entries())
+def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    method, train = settings["method"], settings["train"]
+    augment = _AUGMENT_DEFAULTS | train.get("augment", {})
+    return settings | {
+        "method": {"channels": 1} | _MODEL_DEFAULTS.get(method["model"], {}) | method,
+        "train": _TRAIN_DEFAULTS | train | {"augment": augment},
+    }
 
 
 def migrated_table(content: bytes, labels: Mapping[str, str]) -> pl.DataFrame | bytes:
@@ -70,74 +114,48 @@ def migrated_table(content: bytes, labels: Mapping[str, str]) -> pl.DataFrame | 
     return table.with_columns(evaluation=pl.col("trial"), **added)
 
 
-def _old_method(method: dict[str, Any], model: Model, loss: Loss) -> dict[str, Any]:
-    """Own code went by the text of its modules. One that also reads files finds no old trial."""
-    old = dict(method)
-    if isinstance(model, Custom) and not model.plugin.code.files:
-        old["code"] = model.plugin.code.text_hash
-    if isinstance(loss, CustomLoss) and not loss.plugin.code.files:
-        old["loss_code"] = loss.plugin.code.text_hash
-        if (loss.takes, loss.labels) == (
-            "logits" if loss.got_logits_before else "scores",
-            "one_hot",
-        ):
-            del old["loss_takes"], old["loss_labels"]
-    return old
+def masks_name(trial_id: str, evaluation_id: str) -> str:
+    return "masks.npz" if evaluation_id == trial_id else f"masks-{evaluation_id}.npz"
 
 
-class OldTrials:
-    """Finds a study's trials under their format 1 ids."""
+def migrated_model(
+    header: dict[str, Any], tensors: bytes, record: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """From an old safetensors file's two parts: its new header, and the model's description."""
+    settings = _with_defaults(record["settings"])
+    model = {k: v for k, v in settings["method"].items() if k != "lr" and not k.startswith("loss")}
+    if "code" in model:
+        # Its hash was made by other rules than today's, so it cannot be compared.
+        model["code"] = None
+    if record[formats.FORMAT_KEY] == 1:
+        header = {name.replace("network.module.", "network.", 1): t for name, t in header.items()}
 
-    def __init__(self, store: TrialStore, finished: set[str]) -> None:
-        self._store, self.finished = store, finished
-        self._stored = finished | store.work.checkpointed() | store.work.failures().keys()
-        self._ids: dict[str, str] = {}
-        self._content = cache(
-            lambda fold: digest({k: [c.content for c in part] for k, part in fold.parts.items()})
-        )
+    train, inputs = settings["train"], model["channels"]
 
-    def find(
-        self, trial_id: str, settings: dict[str, Any], model: Model, loss: Loss, fold: Fold
-    ) -> str | None:
-        """The old id, if anything is stored under it. Ask for a source before its children."""
-        if not self._stored:
-            return None
-        settings = settings | {"method": _old_method(settings["method"], model, loss)}
-        if "source" in settings:
-            settings = settings | {"source": self._ids[settings["source"]], "zero_shot": False}
-        self._ids[trial_id] = old_id = digest(NUMERICS_VERSION, settings, self._content(fold))
-        return old_id if old_id in self._stored else None
+    def numbers(name: str, rows: int = 1) -> np.ndarray:
+        """A statistic for each input channel."""
+        values = np.frombuffer(tensors[slice(*header[name]["data_offsets"])], "<f4")
+        return np.broadcast_to(values.reshape(rows, -1), (rows, inputs))
 
-    def adopt(
-        self, old_id: str, trial_id: str, settings: dict[str, Any], evaluation_id: str | None
-    ) -> None:
-        """Store it under its new id. A finished trial is copied, as older results still name it."""
-        store, old = self._store, self._store[old_id]
-        if old_id not in self.finished:
-            for ending in ("checkpoint.safetensors", "failure.json"):
-                with suppress(FileNotFoundError):
-                    source = store.work.path / f"{old_id}.{ending}"
-                    put(store.work.path / f"{trial_id}.{ending}", source.read_bytes())
-                    source.unlink(missing_ok=True)
-            return
-        # What is damaged is left behind, and so is made again.
-        with suppress(InputError):
-            record = old.record() | {"settings": settings}
-            with store.adding(trial_id) as new:
-                new.write(_labelled_weights(old), old.history(), record)
-            if evaluation_id:
-                masks = list(store.evaluation(old_id, old_id).masks()[0])
-                inference_ms = record["outcome"]["inference_ms"]
-                store.evaluation(trial_id, evaluation_id).write_masks(masks, inference_ms)
-
-
-def _labelled_weights(old: TrialFolder) -> bytes:
-    """A safetensors file is the length of its JSON header, that header, and the tensors."""
-    content = old.weights()
-    with formats.reading(old.path, ""):
-        end = 8 + int.from_bytes(content[:8], "little")
-        header = json.loads(content[8:end])
-        header["__metadata__"] |= formats.LABELS
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return struct.pack("<Q", len(text)) + text + content[end:]
+    channels, kinds = inputs // (1 + 2 * train["context"]), train["normalise"]
+    kinds = kinds if isinstance(kinds, list) else [kinds] * channels
+    ends = numbers("window", 2).T if "window" in header else np.full((inputs, 2), np.inf)
+    size = train["size"]
+    preparation = {
+        "view": {
+            "channels": channels,
+            "context": train["context"],
+            "standardised": [kind == "volume" for kind in kinds],
+            "dicom_ct_divisor": _DICOM_CT_DIVISOR,
+        },
+        "size": size if isinstance(size, list) else [size, size],
+        "normalisation": {
+            "mean": numbers("mean")[0].tolist(),
+            "deviation": numbers("deviation")[0].tolist(),
+            "windows": [pair.tolist() if np.isfinite(pair).all() else None for pair in ends],
+            "per_image": "image" in kinds,
+        },
+        "scales": [],
+    }
+    description = {"model": model, "classes": settings["classes"], "precision": train["precision"]}
+    return header, description | {"preparation": preparation}

@@ -15,7 +15,8 @@ class DataSummary:
     classes: tuple[str, ...]
     mask_values: tuple[int, ...]
     unit: str
-    fingerprint: str
+    fingerprint: str | None
+    """A hash of the cases, if it is known."""
     path: str | None
     """None for the built-in simulator."""
     columns: tuple[str, ...] = ()
@@ -155,7 +156,7 @@ class Comparison:
     @property
     def test_title(self) -> str:
         """Empty for a study's only test set."""
-        tested = self.further_test and f"tested on {self.further_test}"
+        tested = f"tested on {self.further_test}" if self.further_test else ""
         return ", ".join(filter(None, [self.dataset, tested]))
 
     @property
@@ -163,7 +164,8 @@ class Comparison:
         return self.further_test or self.dataset or self.data
 
     def label(self, method: str) -> str:
-        return self.methods[method].label + " (base)" * self.methods[method].is_base
+        row = self.methods[method]
+        return f"{row.label} (base)" if row.is_base else row.label
 
 
 @dataclass
@@ -189,6 +191,8 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     from_results: str | None = None
     """The way from the results to the study file's folder, which holds when both move."""
+    is_outdated: bool = False
+    """Whether an earlier release made it. No run reuses its trials, or replaces its results."""
 
     def entries(self) -> Iterator[tuple[Comparison, PlannedTrial]]:
         return ((cell, trial) for cell in self.cells for trial in cell.trials)

@@ -1,22 +1,31 @@
 """The store of trials and evaluations, which all the studies under one `--out` share."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from capsbench.files import Warn
-from capsbench.store import formats
+from capsbench.store import formats, migration
 from capsbench.store.location import Location, new_folder, sweep_drafts
 from capsbench.store.work import Work
 
 RECORD, WEIGHTS, HISTORY = TRIAL_FILES = "trial.json", "weights.safetensors", "history.parquet"
+DESCRIPTION = "description"
+"""The key, in the metadata of the weights, of the JSON that says how to use them."""
 DRAFT_LIFE_SECONDS = 3600
 REMEDY = "run the study again, which recreates it"
+
+
+class StoredModel(NamedTuple):
+    description: dict[str, Any]
+    content: bytes
+    """A safetensors file, with the network's weights under the prefix `network.`."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +50,18 @@ class TrialFolder:
     def outcome(self) -> dict[str, Any]:
         return self.record()["outcome"]
 
-    def weights(self) -> bytes:
-        return formats.read_file(self.path / WEIGHTS, REMEDY)
+    def model(self) -> StoredModel:
+        content = formats.read_file(self.path / WEIGHTS, REMEDY)
+        with formats.reading(self.path / WEIGHTS, REMEDY):
+            # A safetensors file is the length of its JSON header, that header, and the tensors.
+            end = 8 + int.from_bytes(content[:8], "little")
+            header = json.loads(content[8:end])
+            if DESCRIPTION in header["__metadata__"]:
+                formats.check_format(self.path, int(header["__metadata__"][formats.FORMAT_KEY]))
+                return StoredModel(json.loads(header["__metadata__"][DESCRIPTION]), content)
+            header, description = migration.migrated_model(header, content[end:], self.record())
+        text = json.dumps(header).encode()
+        return StoredModel(description, len(text).to_bytes(8, "little") + text + content[end:])
 
     def history(self) -> pl.DataFrame:
         return formats.read_table(self.path / HISTORY, REMEDY)
@@ -57,9 +76,7 @@ class EvaluationFiles:
 
     @property
     def path(self) -> Location:
-        # In format 1, a trial was its own evaluation.
-        is_old = self.id == self.folder.name
-        return self.folder / ("masks.npz" if is_old else f"masks-{self.id}.npz")
+        return self.folder / migration.masks_name(self.folder.name, self.id)
 
     def write_masks(self, masks: Sequence[np.ndarray], inference_ms: float | None = None) -> None:
         formats.write_arrays(self.path, masks, inference_ms=inference_ms)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsbench.preparation.cases import FULL_SHARE
 from capsbench.preparation.resizing import with_array_library
-from capsbench.training.examples import FULL_SHARE
 from capsbench.training.settings import Augment
 
 ELASTIC_CELLS, SHADING_CELLS = 4, 3
@@ -41,19 +41,26 @@ class Augmenter:
         self._settings, self._images = settings, images
         self._random = torch.Generator(images.device).manual_seed(seed)
 
-    def __call__(self, shares: Tensor, transforms: Tensor) -> tuple[Tensor, Tensor]:
-        """The images, and each class's share of each pixel. Outside a frame is black background.
+    def __call__(
+        self, shares: Tensor, transforms: Tensor, darkest: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The images, and each class's share of each pixel, which goes in as bytes.
 
-        It is given the shares as bytes, and gives them from 0 to 1.
+        What lies outside a frame is background, with the `darkest` value of its scan or else 0.
         """
-        channels, planes = self._images.shape[1], torch.cat([self._images, shares[:, 1:]], 1)
+        channels = self._images.shape[1]
+        images = self._images if darkest is None else self._images - darkest
+        planes = torch.cat([images, shares[:, 1:]], 1)
         planes = F.grid_sample(planes, self._grid(transforms), align_corners=False)
+        images = (
+            planes[:, :channels].contiguous() if darkest is None else planes[:, :channels] + darkest
+        )
         # The background is what the classes leave. Its plane starts as a copy of the last channel.
         shares = planes[:, channels - 1 :] / FULL_SHARE
         background = shares[:, 0].fill_(1)
         for share in shares[:, 1:].unbind(1):
             background -= share
-        return self._relit(planes[:, :channels].contiguous()), shares
+        return self._change_brightness(images), shares
 
     def _uniform(self, *shape: int) -> Tensor:
         """From -1 to 1, for each frame."""
@@ -93,7 +100,7 @@ class Augmenter:
             grid += self._smooth(2, ELASTIC_CELLS, "bicubic", 2 * settings.elastic)
         return grid.movedim(1, 3)
 
-    def _relit(self, images: Tensor) -> Tensor:
+    def _change_brightness(self, images: Tensor) -> Tensor:
         """Changes them in place."""
         settings = self._settings
         if settings.gamma:

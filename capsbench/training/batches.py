@@ -1,18 +1,18 @@
 """The endless batches of a training. They follow from its seed, so every method gets the same."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, count, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.resizing import one_hot, strongest
 from capsbench.training.augment import Augmenter, draw_transforms
 from capsbench.training.custom_augment import custom_augment
 from capsbench.training.examples import Examples
-from capsbench.training.normalising import windowed
 from capsbench.training.settings import Train
 
 PIXELS_AUGMENTED_AT_ONCE = 64 * 64 * 32
@@ -34,29 +34,29 @@ def draw_frames(
         random = np.random.default_rng([seed, number])
         order = np.resize(random.permutation(frames), length)
         transforms = draw_transforms(train.augment, length, random)
-        for step in range(skipped * (number == first), steps):
+        for step in range(skipped if number == first else 0, steps):
             part = slice(step * train.batch, (step + 1) * train.batch)
             yield order[part], transforms[part]
 
 
-def extra_slices(has_foreground: Sequence[bool], batch: int) -> tuple[int, ...]:
-    """Slices with a class may be rare, so they make up a further third of the draws.
+def slice_pool(examples: Examples, batch: int) -> Tensor:
+    """The slices of one pass. In volumes, those with a class may be rare, so they come again.
 
-    They come in whole batches, which leaves a pass's last batch as it was.
+    They make up a third of the pass, in whole batches, which leaves its last batch as it was.
     """
-    count = len(has_foreground) // 2 // batch * batch
-    marked = np.flatnonzero(has_foreground)
-    return (
-        tuple(marked[np.arange(count) * len(marked) // count].tolist())
-        if len(marked) and count
-        else ()
-    )
+    pool, marked = torch.arange(len(examples.images)), examples.marked_slices
+    extra = len(pool) // 2 // batch * batch
+    if marked is not None and len(marked) and extra:
+        pool = torch.cat([pool, marked[torch.arange(extra) * len(marked) // extra]])
+    return pool.to(examples.device)
 
 
-def draw_batches(train: Train, examples: Examples, seed: int, done: int = 0) -> Iterator[Batch]:
-    """The batches after the first `done`."""
+def draw_batches(
+    train: Train, examples: Examples, normaliser: Normaliser, seed: int, done: int = 0
+) -> Iterator[Batch]:
+    """The batches after the first `done`. Their images are clipped, but not yet standardised."""
     ahead = max(1, PIXELS_PREPARED_AHEAD // (train.batch * math.prod(train.shape)))
-    one_by_one = _augmented(train, examples, seed, done)
+    one_by_one = _augmented(train, examples, normaliser, seed, done)
     batches = chain.from_iterable(list(islice(one_by_one, ahead)) for _ in count())
     if not train.augment.custom:
         return batches
@@ -64,24 +64,27 @@ def draw_batches(train: Train, examples: Examples, seed: int, done: int = 0) -> 
     return (change(*batch, _seed(seed, step)) for step, batch in enumerate(batches, done))
 
 
-def _augmented(train: Train, examples: Examples, seed: int, done: int) -> Iterator[Batch]:
+def _augmented(
+    train: Train, examples: Examples, normaliser: Normaliser, seed: int, done: int
+) -> Iterator[Batch]:
     """Several steps' frames are augmented together, since one call costs more than one frame."""
-    images = examples.images
     steps = max(1, PIXELS_AUGMENTED_AT_ONCE // (train.batch * math.prod(train.shape)))
     first, skipped = divmod(done, steps)
-    pool = torch.tensor([*range(len(images)), *examples.extra], device=images.device)
+    pool, darkest = slice_pool(examples, train.batch), normaliser.clip(examples.darkest)
+    is_on_black = not darkest.any()
     draws = draw_frames(train, len(pool), seed, first * steps)
     for number in count(first):
         parts = list(zip(*islice(draws, steps), strict=True))
-        chosen, transforms = (torch.from_numpy(np.concatenate(p)).to(images.device) for p in parts)
+        chosen, transforms = (torch.from_numpy(np.concatenate(p)).to(pool.device) for p in parts)
         chosen = pool[chosen]
-        drawn = windowed(images.index_select(0, chosen), examples.window)
+        drawn = normaliser.clip(examples.inputs(chosen))
         augment = Augmenter(train.augment, drawn, _seed(seed, number))
-        changed, shares = augment(examples.share_bytes(chosen), transforms)
+        outside = None if is_on_black else darkest[chosen]
+        changed, shares = augment(examples.share_bytes(chosen), transforms, outside)
         truth = shares if train.labels == "soft" else one_hot(strongest(shares), examples.planes)
         sizes = [len(frames) for frames in parts[0]]
         batches = zip(changed.split(sizes), truth.split(sizes), strict=True)
-        yield from islice(batches, skipped * (number == first), None)
+        yield from islice(batches, skipped if number == first else 0, None)
 
 
 def _seed(*numbers: int) -> int:

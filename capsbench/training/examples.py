@@ -1,109 +1,107 @@
-"""Frames at the training size, and the way back to their own size."""
+"""A trial's training slices: on its device while they are few, and read from disk beyond that."""
 
-import math
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from capsbench.preparation.resizing import one_hot, resize, strongest
-from capsbench.training.normalising import WindowFinder
-from capsbench.training.settings import Train
-from capsbench.training.storage import Spilled, Stack, room
+from capsbench.preparation.cases import FULL_SHARE, CaseFormat, PreparedCase
+from capsbench.preparation.preparation import neighbouring_slices
+from capsbench.preparation.resizing import one_hot
 
-FULL_SHARE = 255
-
-Frames = Iterable[tuple[np.ndarray, np.ndarray]]
+CPU_BYTES, GPU_SHARE = 400_000_000, 0.2
 
 
-class Examples(NamedTuple):
-    images: Stack
-    """(frames, channels, height, width)."""
-    labels: Stack
-    """As uint8: a plane of class numbers, or for soft labels a plane for each class."""
-    classes: int
-    ignores: bool = False
-    """Whether the number after the last class marks pixels to ignore."""
-    window: Tensor | None = None
-    extra: tuple[int, ...] = ()
-    """Frames that each pass draws once more for each time that they are listed."""
+def memory_budget(device: torch.device) -> int:
+    """The bytes that a trial's training slices may take on the device."""
+    if device.type == "cuda":
+        return int(GPU_SHARE * torch.cuda.get_device_properties(device).total_memory)
+    return CPU_BYTES
+
+
+class SlicesOnDisk:
+    """One tensor of every case, used as if they were all joined on the device."""
+
+    def __init__(
+        self, cases: Sequence[PreparedCase], name: str, depths: list[int], device: torch.device
+    ) -> None:
+        self._cases, self._name, self.device = cases, name, device
+        self._places = [
+            (case, place) for case, depth in enumerate(depths) for place in range(depth)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def index_select(self, axis: int, chosen: Tensor) -> Tensor:
+        places = (self._places[number] for number in chosen.tolist())
+        slices = [getattr(self._cases[case], self._name)[place].clone() for case, place in places]
+        return torch.stack(slices, axis).to(self.device)
+
+
+class Examples:
+    """All the training cases' slices, numbered through. A 2D frame counts as one slice."""
+
+    def __init__(
+        self, cases: Sequence[PreparedCase], form: CaseFormat, device: torch.device
+    ) -> None:
+        self.classes, self.planes, self.device = form.classes, form.planes, device
+        first = cases[0]
+        context = form.view.context if first.geometry.is_volume else 0
+        depths, darkest, is_marked = [], [], []
+        for case in cases:
+            depths.append(len(case.images))
+            darkest.append(case.darkest.repeat(len(case.images), 1 + 2 * context))
+            is_marked.append(_has_foreground(case.labels, form))
+        starts = np.cumsum([0, *depths[:-1]]).tolist()
+        neighbours = [
+            start + neighbouring_slices(depth, context)
+            for start, depth in zip(starts, depths, strict=True)
+        ]
+        self._neighbours = torch.cat(neighbours).to(device)
+        self.darkest = torch.cat(darkest)[..., None, None].to(device)
+        """For each slice, the value of its scan's background in each input channel."""
+        self.marked_slices = (
+            torch.cat(is_marked).nonzero()[:, 0] if first.geometry.is_volume else None
+        )
+        """In volumes, the slices that hold a class."""
+        fits = sum(depths) * (first.images[0].nbytes + first.labels[0].nbytes) <= memory_budget(
+            device
+        )
+        join = _joined if fits else SlicesOnDisk
+        self.images, self._labels = (
+            join(cases, name, depths, device) for name in ("images", "labels")
+        )
 
     @property
-    def planes(self) -> int:
-        return self.classes + self.ignores
+    def ignores(self) -> bool:
+        """Whether a plane after the last class marks pixels to ignore."""
+        return self.planes > self.classes
+
+    def inputs(self, chosen: Tensor) -> Tensor:
+        """These slices, each among its neighbours."""
+        images = self.images.index_select(0, self._neighbours[chosen].flatten())
+        return images.view(len(chosen), -1, *images.shape[2:])
 
     def share_bytes(self, chosen: Tensor) -> Tensor:
-        """Each class's share of each pixel of these frames, and then what is ignored."""
-        labels = self.labels.index_select(0, chosen)
+        """Each class's share of each pixel of these slices, and then what is ignored."""
+        labels = self._labels.index_select(0, chosen)
         is_soft = labels.shape[1] > 1
         return labels if is_soft else one_hot(labels, self.planes, torch.uint8) * FULL_SHARE
 
 
-class Validation(NamedTuple):
-    images: Stack
-    masks: Spilled
-    """The class numbers (1, 1, height, width) that each prediction is resized to meet."""
-    depths: Sequence[int] = ()
-    """The slices of each volume, if the frames are slices."""
+def _has_foreground(labels: Tensor, form: CaseFormat) -> Tensor:
+    if form.soft_labels:
+        return labels[:, 1 : form.classes].flatten(1).amax(1) > 0
+    return ((labels > 0) & (labels <= form.classes - 1)).flatten(1).any(1)
 
 
-def as_batch(array: np.ndarray, device: torch.device) -> Tensor:
-    """From (height, width), or (channels, height, width)."""
-    return torch.tensor(array, device=device).view(1, -1, *array.shape[-2:])
-
-
-def prepare(
-    frames: Frames,
-    count: int,
-    train: Train,
-    classes: int,
-    device: torch.device,
-    ignores: bool = False,
-) -> Examples:
-    first = next(frames := iter(frames))
-    channels, is_soft = as_batch(first[0], device).shape[1], train.labels == "soft"
-    planes = classes + ignores if is_soft else 1
-    fits = count * (4 * channels + planes) * math.prod(train.shape) <= room(device)
-    images, labels = (
-        torch.empty(count, depth, *train.shape, dtype=kind, device=device)
-        if fits
-        else Spilled(device)
-        for depth, kind in ((channels, torch.float32), (planes, torch.uint8))
-    )
-    is_windowed = [kind == "window" for kind in train.normalisations(channels)]
-    finder = WindowFinder(is_windowed, count, train.frames_seen) if any(is_windowed) else None
-    for number, arrays in enumerate(chain([first], frames)):
-        image, mask = (as_batch(array, device) for array in arrays)
-        if finder:
-            finder.add(image[0], (mask[0, 0] > 0) & (mask[0, 0] <= classes - 1))
-        shares = _resized_shares(mask, classes + ignores, train.shape)
-        shares = (FULL_SHARE * shares).round().to(torch.uint8) if is_soft else strongest(shares)
-        for stack, frame in ((images, resize(image, train.shape)[0]), (labels, shares[0])):
-            if isinstance(stack, Spilled):
-                stack.append(frame)
-            else:
-                stack[number] = frame
-    return Examples(
-        images, labels, classes, ignores, finder.window().to(device) if finder else None
-    )
-
-
-def prepare_validation(
-    frames: Frames, train: Train, classes: int, device: torch.device, depths: Sequence[int] = ()
-) -> Validation:
-    """`classes` includes the number of ignored pixels, if there is one."""
-    images, masks = Spilled(device, room(device) // 4), Spilled(device, room(device) // 4)
-    for image, mask in frames:
-        images.append(resize(as_batch(image, device), train.shape)[0])
-        true = as_batch(mask, device)
-        is_resized = train.validation == "resized"
-        masks.append(strongest(_resized_shares(true, classes, train.shape)) if is_resized else true)
-    return Validation(images, masks, depths)
-
-
-def _resized_shares(mask: Tensor, classes: int, shape: tuple[int, ...]) -> Tensor:
-    """One class at a time, so that memory does not grow with classes times pixels."""
-    return torch.cat([resize((mask == number).float(), shape) for number in range(classes)], 1)
+def _joined(
+    cases: Sequence[PreparedCase], name: str, depths: list[int], device: torch.device
+) -> Tensor:
+    first = getattr(cases[0], name)
+    joined = torch.empty(sum(depths), *first.shape[1:], dtype=first.dtype, device=device)
+    for case, part in zip(cases, joined.split(depths), strict=True):
+        part.copy_(getattr(case, name))
+    return joined

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsbench.training.examples import Validation
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
 
@@ -40,23 +39,30 @@ class State(NamedTuple):
 
 class Training:
     def __init__(
-        self, segmenter: Segmenter, step: Step, validation: Validation, validation_steps: list[int]
+        self,
+        segmenter: Segmenter,
+        step: Step,
+        validate: Callable[[], list[float]],
+        validation_steps: list[int],
+        tests_best: bool = False,
     ) -> None:
-        self._segmenter, self._step, self._validation = segmenter, step, validation
-        self._validation_steps, self._device = validation_steps, validation.images.device
+        """`validate` gives each class's Dice. Without `tests_best`, the last weights are kept."""
+        self._segmenter, self._step, self._validate = segmenter, step, validate
+        self._validation_steps, self._tests_best = validation_steps, tests_best
+        self._device = segmenter.device
         self._best_weights: dict[str, Tensor] = {}
         self.history: list[Epoch] = []
         self.done, self.seconds, self.resumed = 0, 0.0, 0
 
     @property
-    def kept(self) -> Epoch:
+    def tested_epoch(self) -> Epoch:
         """The epoch whose weights are tested."""
-        if self._segmenter.settings.weights == "last":
+        if not self._tests_best:
             return self.history[-1]
         return max(self.history, key=lambda epoch: epoch.mean_dice)
 
     def run(self, batches: Iterator[tuple[Tensor, Tensor]]) -> Iterator[int]:
-        """Yield the steps done after each one. In the end the segmenter has the kept weights."""
+        """Yield the steps done after each one. In the end the segmenter has the weights to test."""
         started = time.perf_counter() - self.seconds
         for stop in self._validation_steps[len(self.history) :]:
             self._segmenter.train()
@@ -75,9 +81,9 @@ class Training:
         loss = self._step.take_loss_sum() / steps
         if not math.isfinite(loss):
             raise DivergedError(f"the loss became {loss} by step {self.done:,}; try a lower lr")
-        dice = self._segmenter.dice(self._validation)
+        dice = self._validate()
         self.history.append(Epoch(len(self.history) + 1, self.done, loss, dice))
-        if self._segmenter.settings.weights == "best" and self.kept is self.history[-1]:
+        if self._tests_best and self.tested_epoch is self.history[-1]:
             self._best_weights = self._segmenter.copy_weights()
 
     def state(self) -> State:
@@ -107,13 +113,9 @@ class Training:
         torch.set_rng_state(tensors["random"]["cpu"])
         if self._device.type == "cuda" and "cuda" in tensors["random"]:
             torch.cuda.set_rng_state(tensors["random"]["cuda"], self._device)
-        if "python" in facts:
-            version, words, spare = facts["python"]
-            random.setstate((version, tuple(words), spare))
-            np.random.set_state(tuple(facts["numpy"]))
+        version, words, spare = facts["python"]
+        random.setstate((version, tuple(words), spare))
+        np.random.set_state(tuple(facts["numpy"]))
         self.history = [Epoch(*epoch) for epoch in facts["history"]]
-        self.done, self.seconds, self.resumed = (
-            facts["done"],
-            facts["seconds"],
-            facts["resumed"] + 1,
-        )
+        self.done, self.seconds = facts["done"], facts["seconds"]
+        self.resumed = facts["resumed"] + 1

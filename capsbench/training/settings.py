@@ -1,12 +1,13 @@
 """How a network is trained."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from capsbench.errors import require, require_between
 from capsbench.models.base import Shape
 from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.preparation.view import View
 
 LossName = Literal["dice_ce", "spread", "generalized_dice"]
 Recipe = Literal["standard", "paper"]
@@ -125,7 +126,7 @@ class Train:
 
     @staticmethod
     def of(settings: dict[str, Any]) -> "Train":
-        """From a recipe's or a stored trial's settings. A user's own augmentation is left out."""
+        """From a recipe's settings or an `identity`. A user's own augmentation is left out."""
         augment = Augment(**settings.get("augment", {}) | {"custom": None})
         values: dict[str, Any] = settings | {"augment": augment}
         values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
@@ -136,13 +137,23 @@ class Train:
         return (self.size, self.size) if isinstance(self.size, int) else self.size
 
     @property
-    def frames_seen(self) -> int:
-        return 1 + 2 * self.context
+    def identity(self) -> dict[str, Any]:
+        """Every setting that affects the training, as JSON values."""
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+        custom = self.augment.custom
+        values["augment"] = vars(self.augment) | {"custom": custom.identity if custom else None}
+        values["epochs"] = None if self.steps else self.epochs or DEFAULT_EPOCHS
+        return values
 
     def normalisations(self, channels: int) -> tuple[str, ...]:
-        """Of each of a network's input channels."""
-        kinds = self.normalise if isinstance(self.normalise, tuple) else (self.normalise,)
-        return kinds * (channels // len(kinds))
+        """The kind of normalisation for each channel of a frame."""
+        return self.normalise if isinstance(self.normalise, tuple) else (self.normalise,) * channels
+
+    def view(self, inputs: int) -> View:
+        """What a network with this many input channels is shown."""
+        channels = inputs // (1 + 2 * self.context)
+        kinds = self.normalisations(channels)
+        return View(channels, self.context, tuple(kind == "volume" for kind in kinds))
 
     def steps_per_pass(self, frames: int) -> int:
         return math.ceil(frames / self.batch)

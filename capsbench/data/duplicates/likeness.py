@@ -23,6 +23,7 @@ from capsbench.data.duplicates.thumbnails import (
     unit_vectors,
 )
 
+VERSION = 4
 ALIKE = 0.8
 """The correlation of texture from which two images count as copies."""
 LEAST_OVERLAP = 0.15

@@ -1,89 +1,76 @@
 """Link the patients whose images are near-copies, so that no split separates them."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
-from itertools import groupby
 
 import numpy as np
 
-from capsbench.data.cases import Case, Dataset
-from capsbench.data.duplicates.likeness import ALIKE, likeness
-from capsbench.data.duplicates.thumbnails import Thumbnail, thumbnail
-from capsbench.data.formats.decoders import read_picture
-from capsbench.data.survey import attempt_each
+from capsbench.data.cases import Case, Cases, Dataset
+from capsbench.data.duplicates import likeness
+from capsbench.data.duplicates.thumbnails import Thumbnails, thumbnails_of
+from capsbench.data.reading import read_scan
 from capsbench.errors import InputError
 from capsbench.files import atomically, cache_folder
 from capsbench.hashing import digest
-
-# Raise this when other pairs would be found.
-VERSION = 4
+from capsbench.threads import attempt_each
 
 
-def compared_images(cases: Iterable[Case]) -> list[Case]:
-    """The images to compare: each frame, and each volume's middle slice."""
-    scans = (list(scan) for _, scan in groupby(cases, lambda case: case.volume or case))
-    return [case for scan in scans if not (case := scan[len(scan) // 2]).is_blank]
-
-
-def _pairs(
-    cases: Sequence[Case], owners: Sequence[object], thumbnails: Mapping[str, Thumbnail]
-) -> list[tuple[Case, Case]]:
-    """Find near-copies with different owners. Only their indices are cached, never pixels."""
-    numbers = np.unique(np.array(owners), return_inverse=True)[1]
-    if not numbers.any():
-        return []
-    key = digest(VERSION, [case.grey_pixels for case in cases], numbers.tolist())
-    cached = cache_folder() / "near_copies" / f"{key}.json"
-    with suppress(OSError, ValueError):
-        return [(cases[first], cases[second]) for first, second in json.loads(cached.read_text())]
-
-    def small(case: Case) -> Thumbnail:
-        known = thumbnails.get(case.grey_pixels)
-        return thumbnail(read_picture(*case.entry.frame).grey) if known is None else known
-
-    images = []
-    for image in attempt_each(small, cases):
-        if isinstance(image, InputError):
-            raise image
-        images.append(image)
-    found = sorted(pair for pair, score in likeness(images, numbers).items() if score >= ALIKE)
-    with suppress(OSError), atomically(cached) as draft:
-        draft.write_text(json.dumps(found))
-    return [(cases[first], cases[second]) for first, second in found]
-
-
-def linked(dataset: Dataset, thumbnails: Mapping[str, Thumbnail]) -> Dataset:
+def link_near_copies(dataset: Dataset, thumbnails: Mapping[str, Thumbnails]) -> Dataset:
     """Give patients who are joined by near-copies one group, named after the first of them."""
-    cases = compared_images(dataset.cases)
-    if not (pairs := _pairs(cases, [case.patient for case in cases], thumbnails)):
+    owners = {case: case.patient for case in dataset.cases}
+    pairs = _near_copies(owners, thumbnails) if dataset.links_near_copies else []
+    if not pairs:
         return dataset
     from scipy.cluster.hierarchy import DisjointSet
 
     groups = DisjointSet(dataset.by_patient)
     for first, second in pairs:
         groups.merge(first.patient, second.patient)
-    names = {
-        patient: min(group) for group in groups.subsets() if len(group) > 1 for patient in group
-    }
-    return replace(
-        dataset,
-        cases=tuple(
-            replace(case, linked_patient=names.get(case.patient)) for case in dataset.cases
-        ),
-        near_copies=tuple((first.scan_name, second.scan_name) for first, second in pairs),
-    )
+    cases = Cases(replace(case, group=min(groups.subset(case.patient))) for case in dataset.cases)
+    names = tuple((first.name, second.name) for first, second in pairs)
+    return replace(dataset, cases=cases, near_copies=names)
 
 
-def between(first: Dataset, second: Dataset) -> list[tuple[str, str]]:
-    """Find near-copies across two datasets, as pairs of their `grey_pixels` hashes."""
-    return [] if first.path == second.path else _between(first.cases, second.cases)
+def near_copies_between(first: Dataset, second: Dataset) -> list[tuple[Case, Case]]:
+    """Pairs of a case of the first dataset and its near-copy in the second."""
+    if not (first.links_near_copies and second.links_near_copies):
+        return []
+    if first.fingerprint == second.fingerprint:
+        return []
+    owners = dict.fromkeys(first.cases, "first") | dict.fromkeys(second.cases, "second")
+    return _near_copies(owners, {})
 
 
-@lru_cache(maxsize=16)
-def _between(first: tuple[Case, ...], second: tuple[Case, ...]) -> list[tuple[str, str]]:
-    ours, theirs = compared_images(first), compared_images(second)
-    pairs = _pairs([*ours, *theirs], [0] * len(ours) + [1] * len(theirs), {})
-    return [(own.grey_pixels, other.grey_pixels) for own, other in pairs]
+def _near_copies(
+    owners: Mapping[Case, str], thumbnails: Mapping[str, Thumbnails]
+) -> list[tuple[Case, Case]]:
+    """Find near-copies with different owners. Only their indices are cached, never pixels."""
+    cases = [case for case in owners if not case.is_blank]
+    numbers = np.unique([owners[case] for case in cases], return_inverse=True)[1]
+    if not numbers.any():
+        return []
+    key = digest(likeness.VERSION, [case.survey.grey_digest for case in cases], numbers.tolist())
+    cached = cache_folder() / "near_copies" / f"{key}.json"
+    try:
+        pairs = json.loads(cached.read_text())
+    except (OSError, ValueError):
+        pairs = likeness.near_copy_pairs(_thumbnails(cases, thumbnails), numbers)
+        with suppress(OSError), atomically(cached) as draft:
+            draft.write_text(json.dumps(pairs))
+    return [(cases[first], cases[second]) for first, second in pairs]
+
+
+def _thumbnails(cases: Sequence[Case], known: Mapping[str, Thumbnails]) -> list[Thumbnails]:
+    def of_case(case: Case) -> Thumbnails:
+        if case.survey.grey_digest in known:
+            return known[case.survey.grey_digest]
+        return thumbnails_of(read_scan(case.files).grey)
+
+    found = []
+    for outcome in attempt_each(of_case, cases):
+        if isinstance(outcome, InputError):
+            raise outcome
+        found.append(outcome)
+    return found

@@ -1,1 +1,1 @@
-"""One decoder for each kind of file. `data.images` and `data.masks` choose among them."""
+"""One decoder for each kind of file. `decoders` chooses among them."""

@@ -18,8 +18,9 @@ MOST_PIXELS = 8192 * 8192
 MOST_CHANNELS_LAST = 4
 # Two kinds of `Decoded`.
 HOUNSFIELD, VOLUME = "DICOM in Hounsfield units", "volume"
-# However large they are, a case's modalities and its mask stay in memory together.
-FEWEST_KEPT, MOST_KEPT, KEPT_BYTES = 6, 24, 256_000_000
+MOST_OPEN_FILES, MOST_OPEN_BYTES = 24, 256_000_000
+# However large they are, a case's modalities and its mask stay open together.
+FEWEST_OPEN_FILES = 6
 
 T = TypeVar("T")
 
@@ -61,23 +62,22 @@ def require_small(path: Path, pixels: int) -> None:
         raise InputError(f"{path}: more than the limit of {MOST_PIXELS:,} pixels")
 
 
-def kept(
-    read: Callable[[Path], T], version: Callable[[Path], object] = stamp
-) -> Callable[[Path], T]:
-    """Keep the last files read, so that a stack is decoded once and not for each of its frames."""
-    held: dict[Any, T] = {}
+def cached_by_file(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Keep the last files read, so that a stack is parsed once and not for each of its frames."""
+    results: dict[Any, T] = {}
     lock = threading.Lock()
+
+    def is_too_full() -> bool:
+        size = sum(getattr(each, "nbytes", 0) for each in results.values())
+        return len(results) > (FEWEST_OPEN_FILES if size > MOST_OPEN_BYTES else MOST_OPEN_FILES)
 
     @wraps(read)
     def read_once(path: Path) -> T:
-        key = path, version(path)
+        key = path, stamp(path)
         with lock:
-            held[key] = found = held.pop(key) if key in held else read(path)
-            while len(held) > MOST_KEPT or (
-                len(held) > FEWEST_KEPT
-                and sum(getattr(each, "nbytes", 0) for each in held.values()) > KEPT_BYTES
-            ):
-                del held[next(iter(held))]
-            return found
+            results[key] = result = results.pop(key) if key in results else read(path)
+            while is_too_full():
+                del results[next(iter(results))]
+            return result
 
     return read_once

@@ -1,5 +1,6 @@
 """Pixels and spacing from DICOM files. No other field ever reaches an output."""
 
+import re
 import threading
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,11 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
 from pydicom.uid import JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit
 
-from capsbench.data.formats.base import HOUNSFIELD, Decoded, kept, require_small
+from capsbench.data.formats.base import HOUNSFIELD, Decoded, cached_by_file, require_small
 
 CENTIMETRES, TWO_DIMENSIONAL = 3, 1
-# Hounsfield units have one scale, however many bits they are stored in.
-HOUNSFIELD_RANGE, AIR = 4095, -1000
+AIR = -1000
+_PLACEHOLDER_ID = re.compile(r"(?i)anonym[a-z]*|anon|unknown|none|n/?a|removed|[\W0]*")
 
 
 class File:
@@ -99,12 +100,14 @@ class File:
         return float(height / width) if height > 0 and width > 0 else 1.0
 
 
-opened = kept(File)
+opened = cached_by_file(File)
 
 
 def patient_id(path: Path) -> str:
+    """The header's PatientID. Empty if it has none, or only a placeholder such as ANONYMOUS."""
     header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["PatientID"])
-    return str(header.get("PatientID") or "").strip()
+    found = str(header.get("PatientID") or "").strip()
+    return "" if _PLACEHOLDER_ID.fullmatch(found) else found
 
 
 def count(path: Path) -> int:
@@ -116,7 +119,7 @@ def read(path: Path, index: int) -> Decoded:
 
 
 def picture(path: Path, index: int) -> Decoded:
-    """Colours, or grey levels as a share of the stored range, with 0 as black."""
+    """Colours, Hounsfield units, or grey levels as a share of the stored range."""
     file = opened(path)
     header, pixels = file.data, file.stored_values(index)
     if "BitsStored" not in header:
@@ -138,5 +141,5 @@ def picture(path: Path, index: int) -> Decoded:
         or rescale.get("RescaleType") == "HU"
         or (header.get("Modality", "OT") in ("OT", "") and intercept <= AIR)
     ):
-        top, kind = HOUNSFIELD_RANGE, HOUNSFIELD
+        top, kind = 1, HOUNSFIELD
     return Decoded((grey * float(slope) + float(intercept)) / top, kind=kind)

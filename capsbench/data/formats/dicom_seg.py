@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capsbench.data.formats.base import kept
+from capsbench.data.formats.base import cached_by_file
 from capsbench.data.formats.dicom import File, opened
 from capsbench.errors import InputError
 
@@ -37,7 +37,7 @@ def _position(file: File, index: int) -> Place:
     return tuple(round(float(value), 1) for value in position)
 
 
-@kept
+@cached_by_file
 def _planes(path: Path) -> dict[Place, list[int]]:
     file, planes = opened(path), dict[Place, list[int]]()
     for plane in range(file.count):
@@ -54,7 +54,7 @@ def _planes(path: Path) -> dict[Place, list[int]]:
     return planes
 
 
-@kept
+@cached_by_file
 def referenced(path: Path) -> set[object]:
     """The UIDs of the images and series that it was drawn on."""
     uids: set[object] = {place[0] for place in _planes(path) if len(place) == 2}

@@ -12,7 +12,7 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, imwrite
 
 from capsbench.data.formats.arrays import as_stack
-from capsbench.data.formats.base import MOST_CHANNELS_LAST, Decoded, kept, require_small
+from capsbench.data.formats.base import MOST_CHANNELS_LAST, Decoded, cached_by_file, require_small
 from capsbench.data.formats.pictures import from_pillow
 from capsbench.errors import InputError
 from capsbench.files import read_text
@@ -48,7 +48,7 @@ class _Stack:
             self.file.close()
 
 
-_open = kept(_Stack)
+_open = cached_by_file(_Stack)
 
 
 def count(path: Path) -> int:
@@ -81,20 +81,21 @@ def read(path: Path, index: int) -> Decoded:
     return Decoded(pixels, is_lossy=is_lossy, is_inverted=is_inverted)
 
 
-def write_like(path: Path, mask: np.ndarray, image: Path) -> None:
+def write_volume(path: Path, mask: np.ndarray, sizes: tuple[float, ...]) -> None:
     imwrite(path, mask, photometric="minisblack", compression="zlib")
-    path.with_suffix(".json").write_text(json.dumps({"spacing": spacing_beside(image)}))
+    path.with_suffix(".json").write_text(json.dumps({"spacing": sizes}))
 
 
-def _beside(path: Path) -> Path:
+def spacing_file(path: Path) -> Path:
     """The JSON file of a TIFF: CASE.json for CASE.tif, and for CASE_0000.tif and so on."""
-    own = path.with_suffix(".json")
-    return own if own.is_file() else path.with_name(f"{re.sub(r'_[0-9]{4}$', '', path.stem)}.json")
+    if (same_name := path.with_suffix(".json")).is_file():
+        return same_name
+    return path.with_name(f"{re.sub(r'_[0-9]{4}$', '', path.stem)}.json")
 
 
-def spacing_beside(path: Path) -> tuple[float, ...] | None:
+def spacing(path: Path) -> tuple[float, ...] | None:
     """Read the spacing from nnU-Net's JSON file, in the order of the array's axes."""
-    if not (beside := _beside(path)).is_file():
+    if not (beside := spacing_file(path)).is_file():
         return None
     try:
         facts = json.loads(read_text(beside, 100_000_000))
@@ -102,7 +103,7 @@ def spacing_beside(path: Path) -> tuple[float, ...] | None:
             return None
         sizes = tuple(map(float, facts["spacing"]))
         if len(sizes) in (2, 3) and all(0 < size < math.inf for size in sizes):
-            return sizes
+            return sizes if count(path) > 1 else sizes[-2:]
     except (TypeError, ValueError):
         pass
     raise InputError(f'{beside}: must hold three sizes in mm, such as {{"spacing": [2, 0.5, 0.5]}}')

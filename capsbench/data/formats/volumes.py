@@ -10,14 +10,13 @@ import os
 import re
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
 
-from capsbench.data.formats.base import VOLUME, Decoded, kept, require_small
+from capsbench.data.formats.base import VOLUME, Decoded, cached_by_file, require_small
+from capsbench.data.scan import Grid
 from capsbench.errors import InputError
-from capsbench.hashing import stamp
 
 MOST_VOXELS = 2**31
 THICK_SLICES = 2
@@ -26,62 +25,118 @@ GRID_TOLERANCE = 0.25
 # ITK's x points to the patient's left, y to the back and z to the head. For a cut across each of
 # them: the axis and direction of the slices, rows and columns, as radiologists view them.
 _VIEWS = {0: ((0, 1), (2, -1), (1, 1)), 1: ((1, 1), (2, -1), (0, 1)), 2: ((2, 1), (1, 1), (0, 1))}
+_FLAT = ((2, 1), (1, 1), (0, 1))
 
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 # Otherwise a NIfTI file whose axes are rounded, and so not quite at right angles, is refused.
 os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
 
 
-class Grid(NamedTuple):
-    """Where a file's voxels lie. Each tuple is in ITK's order: x, y, z."""
+@cached_by_file
+def grid(path: Path) -> Grid:
+    reader = _header(path)
+    size, dimensions = (*reader.GetSize(), 1), reader.GetDimension()
+    if dimensions > 4 or np.prod(size, dtype=float) > MOST_VOXELS:
+        raise InputError(f"{path}: its size {size[:-1]} is more than a volume with channels can be")
+    matrix = np.eye(4)
+    matrix[:dimensions, :dimensions] = np.reshape(reader.GetDirection(), (dimensions, dimensions))
+    direction = tuple(matrix[:3, :3].ravel().tolist())
+    sizes, origin = (*reader.GetSpacing(), 1.0)[:3], (*reader.GetOrigin(), 0.0)[:3]
+    axes = _FLAT if size[2] == 1 else _slicing_axes(direction, sizes)
+    return Grid(size[:3], sizes, origin, direction, dimensions, axes)
 
-    size: tuple[int, ...]
-    spacing: tuple[float, ...]
-    origin: tuple[float, ...]
-    direction: np.ndarray
-    dimensions: int
 
-    @property
-    def is_flat(self) -> bool:
-        return self.size[2] == 1
+def _slicing_axes(
+    direction: tuple[float, ...], sizes: tuple[float, ...]
+) -> tuple[tuple[int, int], ...]:
+    code = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(direction)
+    # For the patient's x, y and z: the file's axis that runs along it, and its sign.
+    stored = {"LRPASI".index(c) // 2: (n, 1 if c in "LPS" else -1) for n, c in enumerate(code)}
+    lengths = [sizes[stored[axis][0]] for axis in range(3)]
+    across = int(np.argmax(lengths)) if max(lengths) > THICK_SLICES * sorted(lengths)[1] else 2
+    return tuple((stored[axis][0], stored[axis][1] * sign) for axis, sign in _VIEWS[across])
 
-    @property
-    def axes(self) -> list[tuple[int, int]]:
-        """The file's axis and its direction, for the slices, the rows and the columns."""
-        if self.is_flat:
-            return [(2, 1), (1, 1), (0, 1)]
-        code = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(
-            self.direction.ravel().tolist()
+
+def _shape(layout: Grid) -> tuple[int, ...]:
+    """Slices, rows and columns."""
+    return tuple(layout.size[axis] for axis, _ in layout.axes)
+
+
+def count(path: Path) -> int:
+    return _shape(grid(path))[0]
+
+
+def spacing(path: Path) -> tuple[float, ...]:
+    layout = grid(path)
+    # Headers hold float32, which would make 0.3 into 0.30000001.
+    sizes = tuple(float(f"{layout.spacing[axis]:.7g}") for axis, _ in layout.axes)
+    return sizes if count(path) > 1 else sizes[1:]
+
+
+def _voxels(path: Path) -> np.ndarray:
+    """(slices, rows, columns, channels)."""
+    layout = grid(path)
+    require_small(path, math.prod(_shape(layout)[1:]))
+    _require_whole(path)
+    image = sitk.ReadImage(str(path))
+    voxels = sitk.GetArrayFromImage(image)
+    if voxels.dtype.kind == "c":
+        raise InputError(f"{path}: holds complex numbers; save their magnitude")
+    if image.GetDimension() == 4:
+        voxels = np.moveaxis(voxels, 0, -1)
+    voxels = voxels.reshape(*layout.size[::-1], -1)
+    voxels = voxels.transpose(*(2 - axis for axis, _ in layout.axes), 3)
+    return voxels[tuple(slice(None, None, sign) for _, sign in layout.axes)]
+
+
+def read(path: Path, index: int) -> Decoded:
+    return Decoded(np.array(_voxels(path)[index]), kind=VOLUME if count(path) > 1 else "")
+
+
+def read_slices(path: Path) -> Decoded:
+    voxels = _voxels(path)
+    return Decoded(voxels.reshape(-1, *voxels.shape[2:]), kind=VOLUME)
+
+
+def write(path: Path, mask: np.ndarray, layout: Grid) -> None:
+    """Write a scan's mask with the axes and the place in space that the scan's file had."""
+    voxels = mask.reshape(_shape(layout))[tuple(slice(None, None, sign) for _, sign in layout.axes)]
+    image = sitk.GetImageFromArray(voxels.transpose(np.argsort([2 - a for a, _ in layout.axes])))
+    image.SetSpacing(layout.spacing)
+    image.SetOrigin(layout.origin)
+    image.SetDirection(layout.direction)
+    if layout.dimensions == 2:
+        image = image[:, :, 0]
+    sitk.WriteImage(image, str(path), useCompression=True)
+
+
+def require_same_grid(path: Path, image: Path) -> None:
+    found, wanted = grid(path), grid(image)
+    tolerance = GRID_TOLERANCE * min(spacing(image))
+    distance = np.abs(_corners(found) - _corners(wanted)).max()
+    if _shape(found) != _shape(wanted) or distance > tolerance:
+        is_parallel = np.allclose(found.direction, wanted.direction, atol=1e-3)
+        turned = "" if is_parallel else " in other directions"
+        raise InputError(
+            f"{path}: lies on another grid than {image.name}: {_describe(found)}{turned}, against "
+            f"{_describe(wanted)}; resample it onto that image's grid"
         )
-        stored = {"LRPASI".index(c) // 2: (n, 1 if c in "LPS" else -1) for n, c in enumerate(code)}
-        sizes = [self.spacing[stored[axis][0]] for axis in range(3)]
-        across = int(np.argmax(sizes)) if max(sizes) > THICK_SLICES * sorted(sizes)[1] else 2
-        return [(stored[axis][0], stored[axis][1] * way) for axis, way in _VIEWS[across]]
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.size[axis] for axis, _ in self.axes)
 
-    @property
-    def sliced_spacing(self) -> tuple[float, ...]:
-        # Headers hold float32, which would make 0.3 into 0.30000001.
-        return tuple(float(f"{self.spacing[axis]:.7g}") for axis, _ in self.axes)
+def _corners(layout: Grid) -> np.ndarray:
+    """The outer voxels' places in millimetres, in the slices' order."""
+    corners, places = np.array([*product((0, 1), repeat=3)]), np.zeros((8, 3))
+    for (axis, sign), ends in zip(layout.axes, corners.T, strict=True):
+        places[:, axis] = (ends if sign > 0 else 1 - ends) * (layout.size[axis] - 1)
+    return (places * layout.spacing) @ np.reshape(layout.direction, (3, 3)).T + layout.origin
 
-    def corners(self) -> np.ndarray:
-        """The outer voxels' places in millimetres, in the slices' order."""
-        places = np.zeros((8, 3))
-        for (axis, way), ends in zip(
-            self.axes, np.array([*product((0, 1), repeat=3)]).T, strict=True
-        ):
-            places[:, axis] = (ends if way > 0 else 1 - ends) * (self.size[axis] - 1)
-        return (places * self.spacing) @ self.direction.T + self.origin
 
-    def __str__(self) -> str:
-        size, spacing, origin = (
-            " x ".join(f"{value:.5g}" for value in values)
-            for values in (self.size, self.spacing, self.origin)
-        )
-        return f"{size} voxels of {spacing} mm from ({origin.replace(' x', ',')})"
+def _describe(layout: Grid) -> str:
+    def joined(values: tuple[float, ...], separator: str = " x ") -> str:
+        return separator.join(f"{value:.5g}" for value in values)
+
+    origin = joined(layout.origin, ", ")
+    return f"{joined(layout.size)} voxels of {joined(layout.spacing)} mm from ({origin})"
 
 
 def _header(path: Path) -> sitk.ImageFileReader:
@@ -113,36 +168,6 @@ def segments(path: Path) -> list[tuple[str, str]]:
     return found
 
 
-@kept
-def grid(path: Path) -> Grid:
-    reader = _header(path)
-    size, axes = (*reader.GetSize(), 1), reader.GetDimension()
-    if axes > 4 or np.prod(size, dtype=float) > MOST_VOXELS:
-        raise InputError(f"{path}: its size {size[:-1]} is more than a volume with channels can be")
-    direction = np.eye(4)
-    direction[:axes, :axes] = np.reshape(reader.GetDirection(), (axes, axes))
-    spacing, origin = (*reader.GetSpacing(), 1.0)[:3], (*reader.GetOrigin(), 0.0)[:3]
-    return Grid(size[:3], spacing, origin, direction[:3, :3], axes)
-
-
-def _read_slices(path: Path) -> np.ndarray:
-    """(slices, rows, columns, channels)."""
-    own = grid(path)
-    require_small(path, own.shape[1] * own.shape[2])
-    _require_whole(path)
-    image = sitk.ReadImage(str(path))
-    voxels = sitk.GetArrayFromImage(image)
-    if voxels.dtype.kind == "c":
-        raise InputError(f"{path}: holds complex numbers; save their magnitude")
-    if image.GetDimension() == 4:
-        voxels = np.moveaxis(voxels, 0, -1)
-    voxels = voxels.reshape(*own.size[::-1], -1).transpose(*(2 - axis for axis, _ in own.axes), 3)
-    return voxels[tuple(slice(None, None, way) for _, way in own.axes)]
-
-
-_slices = kept(_read_slices, lambda path: tuple(map(stamp, [path, *data_files(path)])))
-
-
 def _require_whole(path: Path) -> None:
     """Stop if a NIfTI file is truncated. ITK would silently fill it with zeros."""
     if ".nii" not in path.name.lower():
@@ -167,34 +192,13 @@ def _require_whole(path: Path) -> None:
         raise InputError(f"{path}: the file is cut short; copy or download it again")
 
 
-def count(path: Path) -> int:
-    return grid(path).shape[0]
-
-
-def read(path: Path, index: int) -> Decoded:
-    return Decoded(np.array(_slices(path)[index]), kind="" if grid(path).is_flat else VOLUME)
-
-
-def require_same_grid(path: Path, image: Path) -> None:
-    own, wanted = grid(path), grid(image)
-    tolerance = GRID_TOLERANCE * min(wanted.spacing[: 3 - wanted.is_flat])
-    if own.shape != wanted.shape or np.abs(own.corners() - wanted.corners()).max() > tolerance:
-        turned = " in other directions" * (
-            not np.allclose(own.direction, wanted.direction, atol=1e-3)
-        )
-        raise InputError(
-            f"{path}: lies on another grid than {image.name}: {own}{turned}, against {wanted}; "
-            "resample it onto that image's grid"
-        )
-
-
 def require_no_series(mask: Path, image: Path) -> None:
     """Stop if the fourth axis looks like time, which would be read as channels."""
     if grid(mask).dimensions == grid(image).dimensions == 4:
-        own, wanted = (_header(path).GetSize()[3] for path in (mask, image))
-        if own == wanted > 1:
+        times, image_times = (_header(path).GetSize()[3] for path in (mask, image))
+        if times == image_times > 1:
             raise InputError(
-                f"{mask}: it and its image look like a series of {own} times; save a file for "
+                f"{mask}: it and its image look like a series of {times} times; save a file for "
                 "each time, or if these are classes, one volume of their numbers"
             )
 
@@ -206,16 +210,3 @@ def data_files(path: Path) -> list[Path]:
     pattern = r"(?im)^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$"
     named = (path.parent / name for name in re.findall(pattern, path.read_text("latin-1")))
     return [file for file in named if file.is_file()]
-
-
-def write_like(path: Path, mask: np.ndarray, image: Path) -> None:
-    """Write slices (slices, rows, columns) with the image's own axes and geometry."""
-    own = grid(image)
-    voxels = mask[tuple(slice(None, None, way) for _, way in own.axes)]
-    written = sitk.GetImageFromArray(voxels.transpose(np.argsort([2 - a for a, _ in own.axes])))
-    written.SetSpacing(own.spacing)
-    written.SetOrigin(own.origin)
-    written.SetDirection(own.direction.ravel().tolist())
-    sitk.WriteImage(
-        written[:, :, 0] if own.dimensions == 2 else written, str(path), useCompression=True
-    )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from capsbench.data.cases import Entry
+from capsbench.data.checks import Surveyed
 from capsbench.data.description import FILE_NAME, MOST_CLASSES, Description, colour_names
 from capsbench.data.labels.masks import COLOUR, MOST_VALUE, value_colours, value_name
 from capsbench.data.questions import Problem, Question
@@ -61,7 +61,10 @@ def infer_classes(folder: Path, surveys: Sequence[Survey], ignored: int | None) 
     names = {v: named[colours.get(v, v)] for v in values if colours.get(v, v) in named}
     if len(set(names.values())) == len(values):
         order = list(named.values())
-        return dict(sorted(names.items(), key=lambda item: order.index(item[1]) * in_colour))
+        in_order = (
+            sorted(names, key=lambda value: order.index(names[value])) if in_colour else names
+        )
+        return {value: names[value] for value in in_order}
     if in_colour:
         _require_no_overlap(folder, values)
         # Red, then green, then blue, as the channels are ordered.
@@ -90,8 +93,8 @@ def _require_no_overlap(folder: Path, values: list[int]) -> None:
     lit = colours > 0
     pure = lit[lit.sum(1) == 1].any(0)
     if len(set(colours[lit].tolist())) == 1:
-        for value, own in zip(values, lit, strict=True):
-            if own.sum() > 1 and pure[own].all():
+        for value, channels in zip(values, lit, strict=True):
+            if channels.sum() > 1 and pure[channels].all():
                 raise InputError(
                     f"{folder}: the colour {value_name(value)} is the sum of others, so classes "
                     f"seem to overlap; a pixel has one class. If this is a class, {NAME_THEM}"
@@ -99,16 +102,13 @@ def _require_no_overlap(folder: Path, values: list[int]) -> None:
 
 
 def stray_values(
-    entries: Sequence[Entry],
-    surveys: Sequence[Survey],
-    classes: dict[int, str],
-    ignored: int | None,
+    found: Surveyed, classes: dict[int, str], ignored: int | None
 ) -> Iterator[Problem]:
-    for entry, survey in zip(entries, surveys, strict=True):
+    for entry, survey in found:
         if not (stray := [v for v in survey.values if v not in (0, ignored) and v not in classes]):
             continue
         cause = (
-            f"{entry.annotation.files[0]}: values {listed(stray)} are not among the classes "
+            f"{entry.annotation.paths[0]}: values {listed(stray)} are not among the classes "
             f"{listed(list(classes))}"
         )
         if len(stray) == 1 and stray[0] in USUALLY_IGNORED and len(survey.values) > 2:
@@ -120,12 +120,12 @@ def stray_values(
             yield f"{cause}; save it without smoothing, or name them in {FILE_NAME}"
 
 
-def mixed_palettes(
-    entries: Sequence[Entry], surveys: Sequence[Survey], description: Description
-) -> Iterator[Problem]:
+def mixed_palettes(found: Surveyed, description: Description) -> Iterator[Problem]:
     """Report masks whose palette indices stand for other colours than in the rest."""
     if description.palette:
         return
+    surveys = [survey for _, survey in found]
+    masks = [path for entry, _ in found for path in entry.annotation.paths]
     usual = Counter(pair for s in surveys for pair in zip(s.values, s.colours, strict=False))
     colour_of, index_of = dict[int, int](), dict[int, int]()
     for (index, colour), _ in usual.most_common():
@@ -134,18 +134,18 @@ def mixed_palettes(
     # A palette may give one colour to several indices, but then it does so in every file.
     shared = {c for s in surveys for c, count in Counter(s.colours).items() if count > 1}
     odd = {
-        str(entry.annotation.files[0]): None
-        for entry, survey in zip(entries, surveys, strict=True)
+        str(entry.annotation.paths[0]): None
+        for entry, survey in found
         for index, colour in zip(survey.values, survey.colours, strict=False)
         if colour_of[index] != colour or (index_of[colour] != index and colour not in shared)
     }
     if odd:
-        named = ", ".join(list(odd)[:4]) + f" and {len(odd) - 4:,} more" * (len(odd) > 4)
+        named = ", ".join(list(odd)[:4]) + (f" and {len(odd) - 4:,} more" if len(odd) > 4 else "")
         cause = f"{named}: the palette is in another order than in other masks"
     elif index_of.get(0) and 0 not in shared:
-        cause = f"{entries[0].annotation.files[0]}: black is not the first colour of its palette"
+        cause = f"{masks[0]}: black is not the first colour of its palette"
     elif usual and any(survey.values[-1] >= COLOUR for survey in surveys):
-        cause = f"{entries[0].annotation.files[0].parent}: only some of the masks have a palette"
+        cause = f"{masks[0].parent}: only some of the masks have a palette"
     else:
         return
     otherwise = "if the indices are the classes, use --palette indices"

@@ -12,12 +12,14 @@ from capsbench.data.formats.base import Decoded, decoding
 from capsbench.data.formats.decoders import (
     count_frames,
     decode,
+    decode_slices,
     decoder,
     format_of,
     require_same_grid,
 )
 from capsbench.data.labels.outlines import fill_outlines
 from capsbench.data.questions import Question
+from capsbench.data.scan import Geometry
 from capsbench.errors import InputError
 
 COLOUR = 1 << 24
@@ -84,7 +86,8 @@ def class_numbers(mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
         return order.astype(np.uint8)[np.searchsorted(values, mask, sorter=order)]
     classes = np.zeros(max(values) + 1, np.uint8)
     classes[list(values)] = range(len(values))
-    return classes.take(mask)
+    # A slice at a time, since `take` first makes 8 bytes of each index.
+    return classes.take(mask) if mask.ndim < 3 else np.stack([classes.take(each) for each in mask])
 
 
 def is_segmentation(path: Path) -> bool:
@@ -101,36 +104,62 @@ def looks_like_mask(path: Path) -> bool:
     return all(own[-FEW_VALUES:].sum() >= share * own.sum() for own, share in shares)
 
 
-def read_mask(path: Path, index: int | None, image: Path, rules: MaskRules) -> Mask:
-    """Read one frame's mask. Without an index, a stack is read as one plane per class."""
+def read_mask(
+    path: Path, frame: int | None, image: Path, geometry: Geometry, rules: MaskRules
+) -> Mask:
+    """Read the mask of the scan that has this image file and geometry."""
     if is_segmentation(path):
         if format_of(image) != "dicom":
             raise InputError(f"{path}: a DICOM SEG needs its DICOM image, not {image.name}")
         with decoding(path):
-            return Mask(decoder("dicom_seg").read(path, image, index or 0, dict(rules.segments)))
+            mask = Mask(decoder("dicom_seg").read(path, image, frame or 0, dict(rules.segments)))
+        return _shaped(path, mask, geometry)
     require_same_grid(path, image)
-    if index is None and (planes := count_frames(path)) > 1:
-        stack = [_plain_values(path, decode(path, plane).pixels) for plane in range(planes)]
-        if any(plane.ndim > 2 for plane in stack) or len(np.unique(stack)) > 2:
-            raise InputError(
-                f"{path}: holds {planes} masks, but its image holds one frame; save one "
-                "mask for each image"
-            )
-        return Mask(_from_class_channels(path, np.stack(stack, -1)))
-    decoded = decode(path, index)
+    planes = count_frames(path)
+    if geometry.is_volume and planes != geometry.slices:
+        raise InputError(f"{path}: has {planes} slices, but its image has {geometry.slices}")
+    if not geometry.is_volume and frame is None and planes > 1:
+        return _shaped(path, _from_class_planes(path, planes), geometry)
+    decoded = decode_slices(path) if geometry.is_volume else decode(path, frame)
     if format_of(path) == format_of(image) == "volumes":
         decoder("volumes").require_no_series(path, image)
     mask = _binary(path, decoded) if rules.threshold else _stored(path, decoded, rules)
-    if rules.invert:
-        if len(np.trim_zeros(count_values(mask.values)[0])) > 1:
-            raise InputError(
-                f"{path}: has more values than black and white, so it cannot be inverted; "
-                "turn invert off"
-            )
-        mask = Mask((mask.values == 0).astype(np.uint8) * 255)
-    return (
-        mask._replace(values=fill_outlines(path, mask.values, rules.ignore)) if rules.fill else mask
-    )
+    mask = _shaped(path, _inverted(path, mask) if rules.invert else mask, geometry)
+    if rules.fill:
+        slices = mask.values.reshape(-1, *geometry.plane)
+        filled = [fill_outlines(path, each, rules.ignore) for each in slices]
+        mask = mask._replace(values=np.reshape(filled, geometry.shape))
+    return mask
+
+
+def _shaped(path: Path, mask: Mask, geometry: Geometry) -> Mask:
+    """Give a mask its scan's shape. Until now, a volume's slices have been one tall picture."""
+    rows, columns = len(mask.values) // geometry.slices, mask.values.shape[1]
+    if (rows, columns) != geometry.plane:
+        height, width = geometry.plane
+        raise InputError(
+            f"{path}: is {columns} x {rows}, but its image is {width} x {height}; resize it"
+        )
+    return mask._replace(values=mask.values.reshape(geometry.shape))
+
+
+def _from_class_planes(path: Path, planes: int) -> Mask:
+    stack = [_plain_values(path, decode(path, plane).pixels) for plane in range(planes)]
+    if any(plane.ndim > 2 for plane in stack) or len(np.unique(stack)) > 2:
+        raise InputError(
+            f"{path}: holds {planes} masks, but its image holds one frame; save one mask for each "
+            "image"
+        )
+    return Mask(_from_class_channels(path, np.stack(stack, -1)))
+
+
+def _inverted(path: Path, mask: Mask) -> Mask:
+    if len(np.trim_zeros(count_values(mask.values)[0])) > 1:
+        raise InputError(
+            f"{path}: has more values than black and white, so it cannot be inverted; turn invert "
+            "off"
+        )
+    return Mask((mask.values == 0).astype(np.uint8) * 255)
 
 
 def _binary(path: Path, decoded: Decoded) -> Mask:
@@ -247,18 +276,3 @@ def _from_class_channels(path: Path, channels: np.ndarray) -> np.ndarray:
     if numbers[[0, 0, -1, -1], [0, -1, 0, -1]].min() == channels.shape[2] - 1:
         raise InputError(f"{path}: its last channel looks like the background; put that one first")
     return numbers
-
-
-def united(paths: Sequence[Path], masks: Sequence[Mask]) -> Mask:
-    """Merge several masks of one image."""
-    values, shades = masks[0].values, [mask.shade for mask in masks if len(mask.shade) == 3]
-    if shades and shades_differ(shades, shades[0]).any():
-        raise InputError(f"{paths[0]}: its image's masks differ in colour, and {IN_FLAT_COLOURS}")
-    for path, (other, *_) in zip(paths[1:], masks[1:], strict=True):
-        if ((values != other) & (values > 0) & (other > 0)).any():
-            raise InputError(
-                f"{path}: its classes overlap other classes of {paths[0].name}; each pixel must "
-                "have one class"
-            )
-        values = np.maximum(values, other)
-    return masks[0]._replace(values=values)

@@ -6,15 +6,16 @@ Patients whose images are near-copies count as one here. See docs/reference/meth
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, chain, islice, pairwise, zip_longest
 from typing import Literal
 
 from capsbench.data.cases import Case, Cases, Dataset
+from capsbench.data.splits.exposure import Exposure
 from capsbench.data.splits.settings import DEFAULT_TEST_SHARE, Selection, Split
 from capsbench.data.splits.subsets import column_values, matching
-from capsbench.errors import require, suggest
+from capsbench.errors import SettingError, require, suggest
 from capsbench.hashing import digest
 
 Design = Literal["folds", "repeats", "draws", "cross_validation"]
@@ -33,10 +34,16 @@ PARTS = {
 @dataclass(frozen=True, eq=False)
 class Fold:
     index: int
+    dataset: Dataset
+    """Where its training and validation cases come from."""
     train: Cases
     validation: Cases
     test: Cases
     design: Design = "folds"
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        return Exposure.of(self.dataset, self.train + self.validation)
 
     @property
     def parts(self) -> dict[str, Cases]:
@@ -45,28 +52,11 @@ class Fold:
 
 def split_dataset(dataset: Dataset, split: Split) -> list[Fold]:
     """Make the chosen folds. Raises `SettingError` if the dataset is too small."""
-    if not dataset.cases[0].volume:
-        return _split_frames(dataset, split)
-    # One slice stands for each volume, which so stays whole and counts as one image.
-    volumes = {
-        replace(
-            scan[0], name=scan[0].scan_name, has_foreground=any(c.has_foreground for c in scan)
-        ): scan
-        for scan in dataset.scans
-    }
-    whole = cache(lambda part: Cases(chain.from_iterable(volumes[case] for case in part)))
-    return [
-        Fold(fold.index, whole(fold.train), whole(fold.validation), whole(fold.test), fold.design)
-        for fold in _split_frames(replace(dataset, cases=tuple(volumes)), split)
-    ]
-
-
-def _split_frames(dataset: Dataset, split: Split) -> list[Fold]:
-    patients = _ordered(dataset, split)
+    patients = _order_patients(dataset, split)
     test, fixed = _set_aside(dataset, patients, split)
     rest = {p: frames for p, frames in patients.items() if p not in test and p not in fixed}
     if isinstance(split.patients, tuple):
-        named = _named(split.patients, patients, "patients")
+        named = _listed_patients(split.patients, patients, "patients")
         both = ", ".join(sorted(named.keys() - rest.keys()))
         require(
             not both,
@@ -80,21 +70,21 @@ def _split_frames(dataset: Dataset, split: Split) -> list[Fold]:
         return Cases(case for case in dataset.cases if case in chosen)
 
     design: Design
-    tests = [in_order(_frames(test))] * split.count
+    tests = [in_order(_cases_of(test))] * split.count
     if split.test == "all":
         require(split.count <= len(rest), "folds", f"needs {split.count} patients, not {len(rest)}")
-        design, groups = "cross_validation", _balanced(rest, split.count)
-        tests = [in_order(_frames(group)) for group in groups]
+        design, groups = "cross_validation", _balanced_groups(rest, split.count)
+        tests = [in_order(_cases_of(group)) for group in groups]
         pools = [
-            _drawn(_in_turn(groups[k + 1 :] + groups[:k]), split, fixed, CROSS_VALIDATION)
+            _draw_pool(_interleave(groups[k + 1 :] + groups[:k]), split, fixed, CROSS_VALIDATION)
             for k in range(split.count)
         ]
     elif split.draws:
         design = "draws"
         orders = islice(draw_orders(list(rest), split.seed), split.draws)
-        pools = [_drawn({p: rest[p] for p in o}, split, fixed, DRAW_VALIDATION) for o in orders]
+        pools = [_draw_pool({p: rest[p] for p in o}, split, fixed, DRAW_VALIDATION) for o in orders]
     elif fixed:
-        design, pools = "repeats", [_drawn(rest, split, fixed, 0)] * split.count
+        design, pools = "repeats", [_draw_pool(rest, split, fixed, 0)] * split.count
     else:
         require(split.count > 1, "folds", "must be 2 or more, unless validation patients are named")
         design, pools = "folds", _folds_of_one_pool(rest, split, in_order)
@@ -102,7 +92,7 @@ def _split_frames(dataset: Dataset, split: Split) -> list[Fold]:
     folds = []
     for index in split.chosen_folds:
         train, validation = map(in_order, pools[index])
-        folds.append(Fold(index, train, validation, tests[index], design))
+        folds.append(Fold(index, dataset, train, validation, tests[index], design))
         for part, frames in folds[-1].parts.items():
             cause = (
                 f"leaves only empty masks in the {part} frames of fold {index}; use more "
@@ -112,24 +102,25 @@ def _split_frames(dataset: Dataset, split: Split) -> list[Fold]:
     return folds
 
 
-def _frames(patients: Patients) -> list[Case]:
+def _cases_of(patients: Patients) -> list[Case]:
     return list(chain(*patients.values()))
 
 
-def _ordered(dataset: Dataset, split: Split) -> Patients:
+def _order_patients(dataset: Dataset, split: Split) -> Patients:
     patients: Patients = {}
     for case in sorted(dataset.cases, key=lambda case: digest(split.seed, case.name)):
         patients.setdefault(case.group, []).append(case)
-    by_size = split.order == "largest_first"
-    order = sorted(patients, key=lambda p: (-len(patients[p]) * by_size, digest(split.seed, p)))
+    order = sorted(patients, key=lambda patient: digest(split.seed, patient))
+    if split.order == "largest_first":
+        order.sort(key=lambda patient: -len(patients[patient]))
     return {patient: patients[patient] for patient in order}
 
 
-def _named(names: Sequence[str], patients: Patients, key: str) -> Patients:
-    groups = {case.patient: case.group for case in _frames(patients)}
+def _listed_patients(names: Sequence[str], patients: Patients, key: str) -> Patients:
+    groups = {case.patient: case.group for case in _cases_of(patients)}
     for name in names:
         if name not in groups:
-            require(False, key, f"lists the unknown patient '{name}'; {suggest(name, groups)}")
+            raise SettingError(key, f"lists the unknown patient '{name}'; {suggest(name, groups)}")
     chosen = {groups[name] for name in names}
     return {patient: frames for patient, frames in patients.items() if patient in chosen}
 
@@ -140,7 +131,7 @@ def _set_aside(dataset: Dataset, patients: Patients, split: Split) -> tuple[Pati
     wanted = {"test": split.test, "validation": split.validation}
     for key, part in wanted.items():
         if isinstance(part, Selection) and isinstance(part.patients, tuple):
-            parts[key] = _named(part.patients, patients, key)
+            parts[key] = _listed_patients(part.patients, patients, key)
     both = ", ".join(sorted(parts["test"].keys() & parts["validation"].keys()))
     require(not both, "validation", f"lists test patients ({both}); list others")
     for key, part in wanted.items():
@@ -186,7 +177,7 @@ def _fewest_holding(images: int, patients: Iterable[list[Case]]) -> int:
     return 1 + sum(total < images for total in accumulate(map(len, patients)))
 
 
-def _balanced(patients: Patients, count: int) -> list[Patients]:
+def _balanced_groups(patients: Patients, count: int) -> list[Patients]:
     groups: list[Patients] = [{} for _ in range(count)]
     loads = [0] * count
     for patient in sorted(patients, key=lambda patient: -len(patients[patient])):
@@ -197,7 +188,7 @@ def _balanced(patients: Patients, count: int) -> list[Patients]:
     return [{p: group[p] for p in order if p in group} for group in groups]
 
 
-def _in_turn(groups: list[Patients]) -> Patients:
+def _interleave(groups: list[Patients]) -> Patients:
     return dict(filter(None, chain(*zip_longest(*(group.items() for group in groups)))))
 
 
@@ -206,17 +197,17 @@ def _first(patients: Patients, count: int) -> Patients:
     return dict(islice(patients.items(), count))
 
 
-def _dealt(patients: Patients, images: int | None, least: int = 1) -> list[Case]:
+def _take_in_turn(patients: Patients, images: int | None, least: int = 1) -> list[Case]:
     """Take frames from each patient in turn, so that a larger pool holds a smaller one."""
-    dealt = list(filter(None, chain(*zip_longest(*patients.values()))))
-    images = images or len(dealt)
-    held = f"the pool's {len(patients)} patient(s) have only {len(dealt)} frames"
-    require(images <= len(dealt), "images", f"is {images}, but {held}")
+    cases = list(filter(None, chain(*zip_longest(*patients.values()))))
+    images = images or len(cases)
+    held = f"the pool's {len(patients)} patient(s) have only {len(cases)} frames"
+    require(images <= len(cases), "images", f"is {images}, but {held}")
     enough = images >= max(least, len(patients))
     require(
         enough, "images", f"is {images}: fewer than one for each fold and each patient; raise it"
     )
-    return dealt[:images]
+    return cases[:images]
 
 
 Pool = tuple[list[Case], list[Case]]
@@ -237,7 +228,7 @@ def _folds_of_one_pool(
         require(folds <= len(patients), "folds", f"needs {folds} patients, but {left}; {remedy}")
         count = _fewest_holding(split.images, patients.values()) if split.images else len(patients)
         patients = _first(patients, min(max(count, folds), len(patients)))
-    pool = in_order(_dealt(patients, split.images, folds))
+    pool = in_order(_take_in_turn(patients, split.images, folds))
     if len(patients) < folds:
         # Consecutive frames stay together, since neighbours in a pullback look alike.
         bounds = (len(pool) * fold // folds for fold in range(folds + 1))
@@ -245,7 +236,7 @@ def _folds_of_one_pool(
     else:
         chosen = set(pool)
         taken = {p: [case for case in frames if case in chosen] for p, frames in patients.items()}
-        groups = [set(_frames(group)) for group in _balanced(taken, folds)]
+        groups = [set(_cases_of(group)) for group in _balanced_groups(taken, folds)]
     return [([case for case in pool if case not in group], list(group)) for group in groups]
 
 
@@ -262,15 +253,15 @@ def draw_orders(patients: list[str], seed: int) -> Iterator[list[str]]:
         patients = sorted(patients, key=lambda p: (-earliest[p], digest(seed, number, p)))
 
 
-def _drawn(patients: Patients, split: Split, fixed: Patients, one_in: int) -> Pool:
+def _draw_pool(patients: Patients, split: Split, fixed: Patients, one_in: int) -> Pool:
     """Draw a pool from the first patients. A larger pool's parts hold a smaller one's."""
     if isinstance(split.patients, int):
         patients = _first(patients, split.patients)
     if fixed:
-        held = f"only {len(frames := _frames(patients))} frames are left"
+        held = f"only {len(frames := _cases_of(patients))} frames are left"
         require((split.images or 0) <= len(frames), "images", f"is {split.images}, but {held}")
-        train = _dealt(patients, split.images) if split.patients else frames[: split.images]
-        return train, _frames(fixed)
+        train = _take_in_turn(patients, split.images) if split.patients else frames[: split.images]
+        return train, _cases_of(fixed)
     cause = "must leave two patients: one to train on, and one to validate"
     require(len(patients) > 1, "patients", cause)
 
@@ -279,12 +270,13 @@ def _drawn(patients: Patients, split: Split, fixed: Patients, one_in: int) -> Po
 
     if split.patients or not split.images:
         validating = {p for place, p in enumerate(patients) if validates(place)}
-        pool = _dealt(patients, split.images)
-        return [c for c in pool if c.group not in validating], [
-            c for c in pool if c.group in validating
-        ]
-    held = f"only {len(_frames(patients))} frames are left"
-    require(1 < split.images <= len(_frames(patients)), "images", f"must be 2 or more, and {held}")
+        pool = _take_in_turn(patients, split.images)
+        train = [case for case in pool if case.group not in validating]
+        return train, [case for case in pool if case.group in validating]
+    held = f"only {len(_cases_of(patients))} frames are left"
+    require(
+        1 < split.images <= len(_cases_of(patients)), "images", f"must be 2 or more, and {held}"
+    )
     parts: Pool = [], []
     waiting, unused = iter(patients.values()), [deque[Case](), deque[Case]()]
     for place in range(split.images):

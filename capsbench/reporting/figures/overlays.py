@@ -1,6 +1,7 @@
 """Contours drawn on frames: predictions beside the truth, and a dataset's contact sheet."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -8,35 +9,47 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from capsbench.data.cases import Case, Dataset
-from capsbench.data.summary import shown_slice
+from capsbench.data.reading import read_scan
 from capsbench.reporting.analysis import Analysis, Part
 from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, folded, panels, styled
 from capsbench.store.trials import TrialStore
 
+SHEET_CASES = 16
 # The palette's colours that show on a dark frame.
 BRIGHT = (COLOURS[4], COLOURS[1], COLOURS[2], COLOURS[3], "#F0E442", COLOURS[5])
 
 
 def _show(axis: Axes, image: np.ndarray, title: str) -> None:
     """Three channels from 0 to 1 are colours. Of others, the mean is shown."""
-    if image.ndim == 3:
-        is_colour = len(image) == 3 and 0 <= image.min() <= image.max() <= 1
-        image = np.moveaxis(image, 0, -1) if is_colour else image.mean(0)
-    axis.imshow(image, cmap="gray")
+    is_colour = len(image) == 3 and 0 <= image.min() <= image.max() <= 1
+    axis.imshow(np.moveaxis(image, 0, -1) if is_colour else image.mean(0), cmap="gray")
     axis.set_title(title, fontsize=8)
     axis.set_axis_off()
 
 
-def _loaded(case: Case) -> tuple[np.ndarray, np.ndarray]:
-    image, mask = case.load()
-    return image, mask * (mask != (case.ignored_class or 0))
+class _Slice(NamedTuple):
+    number: int
+    image: np.ndarray
+    mask: np.ndarray
+
+
+def _shown_slice(case: Case) -> _Slice:
+    """A frame, or the middle one of a volume's slices that hold a class."""
+    scan, plane = read_scan(case.files), case.geometry.plane
+    masks = case.read_mask().reshape(-1, *plane)
+    masks[masks > case.labelling.classes - 1] = 0
+    marked = np.flatnonzero(masks.any((1, 2))).tolist() or list(range(len(masks)))
+    number = marked[len(marked) // 2]
+    return _Slice(
+        number, scan.pixels.reshape(len(scan.pixels), -1, *plane)[:, number], masks[number]
+    )
 
 
 def _outline(axis: Axes, mask: np.ndarray, colour: str | None = None, width: float = 1.1) -> None:
     """Each class in its own colour, unless one is given."""
     for label in np.unique(mask[mask > 0])[::-1]:
-        own = colour or BRIGHT[(label - 1) % len(BRIGHT)]
-        axis.contour(mask == label, [0.5], colors=own, linewidths=width)
+        line = colour or BRIGHT[(label - 1) % len(BRIGHT)]
+        axis.contour(mask == label, [0.5], colors=line, linewidths=width)
 
 
 def _class_key(classes: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -72,9 +85,8 @@ def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Fig
     first = max((planned[key] for key in trials.values()), key=lambda trial: trial.fold)
     order = list(analysis.plan.splits[first.split].test)
     shown = {
-        s[0].scan_name: shown_slice(s) for s in dataset.scans if s[0].scan_name in chosen.values()
+        case.name: _shown_slice(case) for case in dataset.cases if case.name in chosen.values()
     }
-    frames = {name: _loaded(case) for name, case in shown.items()}
 
     title = part.titled(
         ", ".join(filter(None, [analysis.cells[cell].setting, f"fold {first.fold}"]))
@@ -84,7 +96,7 @@ def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Fig
     for method, trial in trials.items():
         stored = store.evaluation(planned[trial].stored_under, trial).masks()[0]
         masks = {
-            name: mask[shown[name].entry.index] if mask.ndim == 3 else mask
+            name: mask[shown[name].number] if mask.ndim == 3 else mask
             for name, mask in zip(order, stored, strict=True)
             if name in shown
         }
@@ -93,22 +105,25 @@ def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Fig
             label = folded(analysis.name(cell, method), 34)
             _show(
                 axis := next(places),
-                frames[name][0],
+                shown[name].image,
                 f"{label}\n{rank} {dataset.noun}, Dice {100 * dice:.1f}",
             )
-            _outline(axis, frames[name][1], "black", 2.6)
-            _outline(axis, frames[name][1], "white", 1.4)
+            _outline(axis, shown[name].mask, "black", 2.6)
+            _outline(axis, shown[name].mask, "white", 1.4)
             _outline(axis, masks[name])
     add_key(figure, _class_key(dataset.classes))
     return figure
 
 
 @styled()
-def contact_sheet(title: str, frames: Sequence[Case], classes: Sequence[str]) -> Figure:
-    figure, axes = panels(title, len(frames), WIDTH_INCHES / 4 + 0.3, 4)
-    for axis, frame in zip(axes, frames, strict=True):
-        image, mask = _loaded(frame)
-        _show(axis, image, f"{frame.name[-26:]}\npatient {frame.patient[-18:]}")
-        _outline(axis, mask)
-    add_key(figure, _class_key(classes))
+def contact_sheet(title: str, dataset: Dataset) -> Figure:
+    """Some cases, spread evenly over the patients' order."""
+    count = min(SHEET_CASES, len(dataset.cases))
+    figure, axes = panels(title, count, WIDTH_INCHES / 4 + 0.3, 4)
+    for number, axis in enumerate(axes):
+        case = dataset.cases[number * len(dataset.cases) // count]
+        shown = _shown_slice(case)
+        _show(axis, shown.image, f"{case.name[-26:]}\npatient {case.patient[-18:]}")
+        _outline(axis, shown.mask)
+    add_key(figure, _class_key(dataset.classes))
     return figure

@@ -1,0 +1,55 @@
+"""What a dataset says of the images that lie in it, so that `predict` agrees with `check`."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from capsbench.data import description, manifest
+from capsbench.data.entries import Entry
+from capsbench.data.scan import ScanFiles
+from capsbench.data.sources import folder_of, is_listed, read_source
+from capsbench.errors import InputError
+from capsbench.ivus import challenge
+from capsbench.store.plan import DataSummary
+
+
+class Surroundings:
+    """The nearest dataset that holds `images`, at any depth. There may be none."""
+
+    def __init__(self, images: Path, trained_on: DataSummary) -> None:
+        start = folder_of(images).absolute()
+        trained = Path(trained_on.path) if trained_on.path else None
+        entries: list[Entry] = []
+        self._default_spacing = None
+        for folder in (start, *start.parents):
+            # The study's own manifest may have any name.
+            has_study_manifest = trained and trained.is_file() and trained.parent == folder
+            if has_study_manifest or is_listed(folder) or (folder / description.FILE_NAME).exists():
+                self._default_spacing = description.read_description(folder).spacing
+                entries = _entries(folder) + (
+                    _entries(trained) if trained and has_study_manifest else []
+                )
+                break
+        self._listed = {(e.files.path.resolve(), e.files.frame): e.files for e in entries}
+        self._by_file = {path: files for (path, _), files in self._listed.items()}
+        self._masks = {path.resolve() for entry in entries for path in entry.annotation.paths}
+        self.patients = {(e.files.path.resolve(), e.files.frame): e.patient for e in entries}
+
+    def with_spacing(self, files: ScanFiles) -> ScanFiles:
+        """A frame that is not listed takes the spacing of another in its file."""
+        path = files.path.resolve()
+        if listed := self._listed.get((path, files.frame), self._by_file.get(path)):
+            return files._replace(spacing=listed.spacing, default_spacing=listed.default_spacing)
+        return files._replace(default_spacing=self._default_spacing)
+
+    def lists_as_mask(self, path: Path) -> bool:
+        return path.resolve() in self._masks
+
+
+def _entries(path: Path) -> list[Entry]:
+    """Nothing for a folder without a manifest, or whose manifest.csv is another program's."""
+    has_manifest = path.is_file() or (path / manifest.FILE_NAME).exists()
+    entries = []
+    for name in ["data"] if has_manifest else challenge.SETS:
+        with suppress(InputError):
+            entries += read_source(name, path).entries
+    return entries
