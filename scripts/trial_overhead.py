@@ -39,7 +39,9 @@ def main() -> None:
         for task in Runner(Request.of(options.study, data, Path(name), None)).plan().ready:
             steps.clear()
             start = time.process_time()
-            run_task(task, TrialStore(Path(name)), Worker(torch.device("cpu")), Progress())
+            run_task(
+                task, TrialStore(Path(name)), Worker(torch.device("cpu"), Path(name)), Progress()
+            )
             total = time.process_time() - start
             model = task.trial.model.name
             print(f"{model:<10} {total:6.1f} s, {1 - sum(steps) / total:.1%} outside", flush=True)

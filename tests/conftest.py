@@ -2,6 +2,8 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -13,14 +15,26 @@ from PIL import Image
 import capsbench
 from capsbench.data.loading import load_dataset
 from capsbench.data.reading import read_scan
-from capsbench.data.scan import ScanFiles
+from capsbench.data.scan import Geometry, Scan, ScanFiles
 from capsbench.discovery.choices import Choices
+from capsbench.discovery.examining import examine_path
 from capsbench.discovery.starter import write_starter
 from capsbench.execution.in_process import InProcess
 from capsbench.execution.progress import Progress
 from capsbench.execution.runner import Request, Runner
 from capsbench.execution.task import Worker, run_task
 from capsbench.files import silently
+from capsbench.prediction.choosing import choose_trials
+from capsbench.prediction.ensemble import Ensemble, Member
+from capsbench.prediction.loading import load_ensemble
+from capsbench.prediction.postprocess import Evaluate
+from capsbench.prediction.trained import TrainedModel
+from capsbench.prediction.writing import write_predictions
+from capsbench.preparation.cases import CaseFormat, prepare_case
+from capsbench.preparation.normalising import Normalisation
+from capsbench.preparation.preparation import Preparation
+from capsbench.preparation.view import View
+from capsbench.training.segmenter import Segmenter
 from clusters import HANG_SECONDS
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -93,6 +107,52 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", centimetres=None, bits=
 
 def read_image(path, index=None):
     return read_scan(ScanFiles((path,), index)).grey
+
+
+def examined(path, name="d"):
+    """The dataset as `check` reads it, so also from a folder without a manifest."""
+    return examine_path(name, path, None, silently).checked_dataset()
+
+
+def loaded(case):
+    """A case's pixels, without the axis of channels if it has only one, and its class numbers."""
+    pixels = read_scan(case.files).pixels
+    return pixels[0] if len(pixels) == 1 else pixels, case.read_mask()
+
+
+def segmenter_for(network, size=(16, 16), precision="float32"):
+    preparation = Preparation(View(), size, Normalisation([0.5], [0.25], [None]))
+    return Segmenter(network, preparation, torch.device("cpu"), precision)
+
+
+def member(network, size=(16, 16), precision="float32", mirror=False):
+    trained = TrainedModel(None, 3, segmenter_for(network, size, precision))
+    return Member(trained, Evaluate(mirror))
+
+
+def as_scan(image):
+    """Of one channel."""
+    return Scan(image[None], image, Geometry(image.shape))
+
+
+def segment(images, members):
+    ensemble = Ensemble(members)
+    return list(ensemble.segment(ensemble.prepare(as_scan(image)) for image in images))
+
+
+def prepared(frames, train, classes=3):
+    """Images with their masks as prepared cases, and the format of those."""
+    form = CaseFormat(View(), train.shape, classes, classes, train.labels == "soft")
+    return [prepare_case(as_scan(image), mask, form) for image, mask in frames], form
+
+
+def predict(results, images, to, method=None, fold=None):
+    """Do as `capsbench predict` does, and return its warnings."""
+    chosen, warnings = choose_trials(results, method, None, fold), []
+    data = results.plan.data[results.plan.cells[chosen.cell].data]
+    with load_ensemble(results, chosen.trials, warnings.append) as ensemble:
+        write_predictions(ensemble, data, images, to, None, {}, silently, warnings.append)
+    return warnings
 
 
 def save(path, pixels, **options):
@@ -179,8 +239,8 @@ def backlog(path, profile=None, **data):
 
 
 def do_task(task, store, progress=None):
-    (scratch := store.path.parent / "_scratch").mkdir(parents=True, exist_ok=True)
-    run_task(task, store, Worker(torch.device("cpu"), scratch), progress or Progress())
+    with tempfile.TemporaryDirectory() as scratch:
+        run_task(task, store, Worker(torch.device("cpu"), Path(scratch)), progress or Progress())
 
 
 def run_in_process(path, out=None, profile=None):

@@ -39,7 +39,7 @@ class Inputs:
         self._bytes_left = 0 if self._view.context else CPU_BYTES
         scans = self._find_and_check(images, warn)
         self.scans = dict(zip(scan_names(scans), scans, strict=True))
-        self._require_training_scale()
+        self._check_scale(warn)
         self._check_neighbours(images, warn)
 
     def prepared(self, files: ScanFiles) -> PreparedScan:
@@ -96,16 +96,27 @@ class Inputs:
         if self._bytes_left >= 0:
             self._prepared[files] = self._ensemble.prepare(read_view(files, self._view, scan))
 
-    def _require_training_scale(self) -> None:
-        """Each kind of file is judged as a whole. It is enough that one fold has seen its scale."""
+    def _check_scale(self, warn: Warn) -> None:
+        """Refuse a kind of file that is on another scale, and name single scans that stand out."""
         kinds: dict[str, list[ScanFiles]] = {}
         for files in self.scans.values():
             kinds.setdefault(self._intensities[files].stored_as, []).append(files)
-        scales = [member.trained.preparation.scales for member in self._ensemble.members]
         for scans in kinds.values():
-            intensities = [self._intensities[files] for files in scans]
-            if all(causes := [scale_mismatch(each, intensities) for each in scales]):
-                raise InputError(f"{scans[0].path} and files like it have {causes[0]}")
+            if cause := self._scale_mismatch(scans):
+                raise InputError(f"{scans[0].path} and files like it have {cause}")
+        if odd := [name for name, files in self.scans.items() if self._scale_mismatch([files])]:
+            warn(
+                f"{len(odd):,} scan(s), such as {odd[0]}, are far darker or brighter than any "
+                "that the networks were trained on"
+            )
+
+    def _scale_mismatch(self, scans: list[ScanFiles]) -> str | None:
+        """It is enough that one of the networks has seen their scale."""
+        intensities, cause = [self._intensities[files] for files in scans], None
+        for trained, _ in self._ensemble.members:
+            if not (cause := scale_mismatch(trained.preparation.scales, intensities)):
+                break
+        return cause
 
     def _check_neighbours(self, images: Path, warn: Warn) -> None:
         """Files that are numbered in a row need not be of one patient."""

@@ -62,8 +62,6 @@ def migrated_plan(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     if stored[formats.FORMAT_KEY] == 1:
         _upgrade_first_plan(stored)
-    for data in stored["data"].values():
-        data["fingerprint"] = None
     for cell in stored["cells"]:
         for trial in cell["trials"]:
             if "method" in trial["settings"]:

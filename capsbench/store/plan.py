@@ -15,8 +15,7 @@ class DataSummary:
     classes: tuple[str, ...]
     mask_values: tuple[int, ...]
     unit: str
-    fingerprint: str | None
-    """A hash of the cases, if it is known."""
+    fingerprint: str
     path: str | None
     """None for the built-in simulator."""
     columns: tuple[str, ...] = ()

@@ -7,7 +7,9 @@ import tifffile
 import torch
 from conftest import (
     backlog,
+    examined,
     init,
+    predict,
     read_image,
     ring,
     run_in_process,
@@ -18,25 +20,23 @@ from conftest import (
 from PIL import Image
 
 from capsbench import InputError
-from capsbench.data.channels import Frame
-from capsbench.data.formats.decoders import read_picture
-from capsbench.data.loading import load_dataset
+from capsbench.data.reading import read_scan
+from capsbench.data.scan import ScanFiles
 from capsbench.files import silently
 from capsbench.kernels import reference
 from capsbench.kernels.cpu import layer
 from capsbench.kernels.spec import LayerSpec
-from capsbench.metrics.scoring import score_folder
+from capsbench.metrics.outside import score_folder
 from capsbench.models.registry import build_model, model_class
 from capsbench.models.unet_res.settings import MatchedUNet
-from capsbench.prediction.ensemble import Ensemble, choose_trials
-from capsbench.prediction.inputs import check_neighbours
-from capsbench.prediction.writing import write_predictions
+from capsbench.preparation.reading import read_case
+from capsbench.preparation.view import View
 
 GREY = ring(0)[0]
 
 
 def channels_of(path):
-    return read_picture((path,), None).channels
+    return read_scan(ScanFiles((path,))).pixels
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -85,7 +85,7 @@ def test_a_study_that_asks_for_grey_has_the_trials_of_grey_files(study, data):
     assert {trial.model.channels for trial in backlog(study()).trials.values()} == {3}
     assert not trial_ids(study()) & grey
     assert trial_ids(study(train="{steps: 20, size: 16, grey: true}")) == grey
-    first = load_dataset("d", data).cases[0].load()[0]
+    first = read_case(examined(data).cases[0], View(3, 0, (False,) * 3))[0].pixels
     assert np.array_equal(first, [read_image(paths[0])] * 3)
 
 
@@ -143,9 +143,8 @@ def test_a_plug_in_trains_on_modalities_and_predicts_from_their_files(tmp_path):
     )
     results = run_in_process(tmp_path / "study.yaml")
     assert results.frames["dice"].min() > 0.85
-    ensemble = Ensemble(results, choose_trials(results, None, None, None).trials)
-    summary, to = results.plan.data["data"], tmp_path / "new"
-    assert write_predictions(ensemble, summary, dataset.path, to, None, {}, silently, print) == 6
+    assert not predict(results, dataset.path, to := tmp_path / "new")
+    assert len(list(to.glob("*.png"))) == 6
     assert score_folder(to, dataset, silently, print)["dice"].min() > 0.85
 
 
@@ -157,7 +156,9 @@ def test_neighbours_come_from_numbered_files_even_without_a_mask(study, data):
     trial = next(iter(backlog(path).trials.values()))
     case = trial.training[0]
     wanted = [read_image(data / f"images/{case.patient}_{n}.png") for n in (0, 0, 1, 2, 2)]
-    assert trial.model.channels == 5 and np.array_equal(case.load()[0], wanted)
+    assert trial.model.channels == 5 and np.array_equal(
+        read_case(case, trial.view)[0].pixels, wanted
+    )
     save(data / f"images/{case.patient}_0.png", 255 - GREY)
     assert trial.id not in trial_ids(path)
 
@@ -173,15 +174,21 @@ def test_a_network_trained_in_grey_is_tested_on_colour_files_in_grey(study, tmp_
     for path in other.glob("images/*"):
         save(path, coloured(np.array(Image.open(path))))
     evaluations = backlog(study("also_test: {other: {data: other}}")).evaluations.values()
-    cases = [e.cases[0] for e in evaluations if e.cases[0].entry.image.is_relative_to(other)]
-    assert cases and all(np.array_equal(c.load()[0], read_image(c.entry.image)) for c in cases)
+    further = [e for e in evaluations if e.cases[0].files.path.is_relative_to(other)]
+    assert further
+    for evaluation in further:
+        scan, _ = read_case(case := evaluation.cases[0], evaluation.source.view)
+        assert np.array_equal(scan.pixels, [read_image(case.files.path)])
 
 
-def test_predict_names_its_neighbours_and_refuses_another_patients(tmp_path):
-    folder, warnings = write_pairs(tmp_path / "each"), []
-    scans = {"p1": [Frame((folder / "images/p1.png",), None)]}
-    check_neighbours(folder, scans, 1, warnings.append)
-    assert "p1 is seen in p0.png, p1.png, p2.png" in warnings[0]
+def test_predict_names_its_neighbours_and_refuses_another_patients(study, tmp_path):
+    split, train = "{folds: 2, run_folds: [0]}", "{steps: 2, size: 16, context: 1}"
+    results, folder = (
+        run_in_process(study(split=split, train=train)),
+        write_pairs(tmp_path / "each"),
+    )
+    (warning,) = predict(results, folder / "images/p1.png", tmp_path / "a")
+    assert "p1 is seen in p0.png, p1.png, p2.png" in warning
     init(folder, "--one-file-a-patient")
-    with pytest.raises(InputError, match=r"would show p0.png beside p1, which is another"):
-        check_neighbours(folder / "images", scans, 1, print)
+    with pytest.raises(InputError, match=r"would show p0.png beside p1.png, which is another"):
+        predict(results, folder / "images/p1.png", tmp_path / "b")

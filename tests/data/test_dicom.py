@@ -7,15 +7,25 @@ import gdcm
 import numpy as np
 import pydicom
 import pytest
-from conftest import read_image, ring, save, write_dicom, write_pairs
+from conftest import (
+    examined,
+    loaded,
+    predict,
+    read_image,
+    ring,
+    run_in_process,
+    save,
+    write_dicom,
+    write_pairs,
+)
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from capsbench import InputError
-from capsbench.data.formats.decoders import read_picture, read_spacing
-from capsbench.data.loading import load_dataset
-from capsbench.prediction.inputs import list_scans
+from capsbench.data.formats.decoders import read_spacing
+from capsbench.data.reading import read_scan
+from capsbench.data.scan import ScanFiles
 
 RAMP = np.arange(256, dtype="u1").reshape(16, 16)
 
@@ -74,7 +84,7 @@ def test_a_palette_gives_its_picture(tmp_path, table, depth, is_little):
         fields[f"{colour}PaletteColorLookupTableData"] = table.tobytes()
     syntax = uid.ExplicitVRLittleEndian if is_little else uid.ExplicitVRBigEndian
     path = dicom(tmp_path / "a.dcm", RAMP, "PALETTE COLOR", syntax=syntax, **fields)
-    assert np.array_equal(np.rint(255 * read_picture((path,), None).channels), [RAMP])
+    assert np.array_equal(np.rint(255 * read_scan(ScanFiles((path,))).pixels), [RAMP])
 
 
 def test_lossy_jpeg_keeps_pillows_pixels_beside_other_decoders(tmp_path):
@@ -85,13 +95,13 @@ def test_lossy_jpeg_keeps_pillows_pixels_beside_other_decoders(tmp_path):
     file.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
     file.save_as(path)
     wanted = pydicom.pixels.pixel_array(path, decoding_plugin="pillow")
-    found = np.rint(255 * read_picture((path,), None).channels)
+    found = np.rint(255 * read_scan(ScanFiles((path,))).pixels)
     assert np.array_equal(found, np.moveaxis(wanted, 2, 0))
 
 
 def test_a_dataset_of_blank_frames_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"every frame.* is blank"):
-        load_dataset("d", write_pairs(tmp_path, image=np.zeros_like))
+        examined(write_pairs(tmp_path, image=np.zeros_like))
 
 
 @pytest.mark.parametrize(("bits", "slope"), [(12, 1), (13, 1), (16, 0.5)])
@@ -104,7 +114,7 @@ def test_equal_hounsfield_units_give_equal_grey_levels(tmp_path, bits, slope, is
         fields = {"SharedFunctionalGroupsSequence": [group]}
     stored = ((units + 1024) / slope).astype("u2")
     path = dicom(tmp_path / "a.dcm", stored, bits=bits, Modality="CT", **fields)
-    assert np.array_equal(read_image(path), units / 4095)
+    assert np.array_equal(read_image(path), units)
 
 
 def test_the_detectors_spacing_and_the_pixels_shape_count(tmp_path):
@@ -117,9 +127,9 @@ def test_the_detectors_spacing_and_the_pixels_shape_count(tmp_path):
     dicom(tmp_path / "c.dcm", RAMP, PixelAspectRatio=[2, 1])
     save(tmp_path / "m.png", RAMP > 127)
     (tmp_path / "manifest.csv").write_text("image,mask,patient\nc.dcm,m.png,a")
-    assert load_dataset("d", tmp_path).cases[0].aspect == 2
+    assert examined(tmp_path).cases[0].geometry.aspect == 2
     (tmp_path / "dataset.yaml").write_text("spacing_mm: 0.1")
-    assert load_dataset("d", tmp_path).cases[0].spacing == (0.2, 0.1)
+    assert examined(tmp_path).cases[0].geometry.spacing == (0.2, 0.1)
 
 
 def segmentation(path, labels, planes):
@@ -157,28 +167,17 @@ def test_each_segment_lands_on_its_frames_and_is_known_by_its_label(tmp_path):
     planes = [(n, first, frame + 1, masks[frame] == n) for n in (1, 2) for frame in (1, 2)]
     segmentation(tmp_path / "x.dcm", ["core", "rim"], planes)
     segmentation(tmp_path / "y.dcm", ["rim"], [(1, second, 4, masks[7] == 2)])
-    dataset, wanted = load_dataset("d", tmp_path), np.zeros_like(masks)
+    dataset, wanted = examined(tmp_path), np.zeros_like(masks)
     wanted[1:3], wanted[7] = masks[1:3], 2 * (masks[7] == 2)
     assert dataset.classes == ("core", "rim")
-    assert np.array_equal([case.load()[1] for case in dataset.cases], wanted)
+    assert np.array_equal([loaded(case)[1] for case in dataset.cases], wanted)
 
     (tmp_path / "manifest.csv").write_text("image,mask,patient\na.dcm,y.dcm,a\n")
     with pytest.raises(InputError, match=r"y.dcm: was drawn on a different image"):
-        load_dataset("d", tmp_path)
+        examined(tmp_path)
     segmentation(tmp_path / "y.dcm", "ab", [(n, first, 1, masks[0] >= n) for n in (1, 2)])
     with pytest.raises(InputError, match="classes overlap on frame 1"):
-        load_dataset("d", tmp_path)
-
-
-def test_predict_skips_a_segmentation_whatever_its_name(tmp_path):
-    image, mask = ring(0)
-    file, warnings = dicom(tmp_path / "a.dcm", image[None]), []
-    segmentation(tmp_path / "b.dcm", ["core"], [(1, file, 1, mask == 1)])
-    assert list(list_scans(tmp_path, (), lambda frame: None, warnings.append)) == ["a"]
-    assert warnings == ["skipped 1 mask(s) among the images: b.dcm"]
-    file.unlink()
-    with pytest.raises(InputError, match="holds only masks"):
-        list_scans(tmp_path, (), lambda frame: None, print)
+        examined(tmp_path)
 
 
 def test_one_segmentation_serves_a_series_of_single_slices(tmp_path):
@@ -196,7 +195,7 @@ def test_one_segmentation_serves_a_series_of_single_slices(tmp_path):
         item(ImagePositionPatient=[0, 0, 1])
     ]
     file.save_as(tmp_path / "seg/1.dcm")
-    found = [case.load()[1] for case in load_dataset("d", tmp_path).cases]
+    found = [loaded(case)[1] for case in examined(tmp_path).cases]
     assert np.array_equal(found, [masks[0] == 1, 0 * masks[1], masks[2] == 1])
 
 
@@ -218,3 +217,18 @@ def test_an_enhanced_file_is_parsed_once_for_all_its_frames(tmp_path, is_compres
             assert np.array_equal(np.rint(255 * read_image(path, number)), frame)
             assert read_spacing(path) == (1, 2)
     assert (parse.call_count, split.call_count) == (1, int(is_compressed))
+
+
+def test_predict_skips_a_segmentation_whatever_its_name(study, tmp_path):
+    results = run_in_process(
+        study(split="{folds: 2, run_folds: [0]}", train="{steps: 2, size: 16}")
+    )
+    image, mask = ring(0)
+    file = dicom(tmp_path / "scans/a.dcm", image[None])
+    segmentation(tmp_path / "scans/b.dcm", ["core"], [(1, file, 1, mask == 1)])
+    warnings = predict(results, file.parent, tmp_path / "new")
+    assert [path.name for path in tmp_path.glob("new/*.png")] == ["a.png"]
+    assert warnings == ["skipped 1 mask(s) among the images: b.dcm"]
+    file.unlink()
+    with pytest.raises(InputError, match="holds only masks"):
+        predict(results, file.parent, tmp_path / "none")

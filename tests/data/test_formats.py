@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import cli, read_image, ring, write_dicom
+from conftest import cli, examined, loaded, read_image, ring, write_dicom
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
@@ -13,11 +13,10 @@ from PIL import Image
 import capsbench
 from capsbench import InputError
 from capsbench.data.formats.decoders import read_spacing
-from capsbench.data.loading import load_dataset
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.starter import write_starter
 from capsbench.files import silently
-from capsbench.metrics.scoring import score_folder
+from capsbench.metrics.outside import score_folder
 
 
 @given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, min_side=5, max_side=9)))
@@ -60,12 +59,12 @@ def pullback(folder, masks):
 )
 def test_a_pullback_gives_each_frame_with_its_spacing(tmp_path, masks, numbers):
     images, truths = pullback(tmp_path, masks)
-    frames = load_dataset("d", tmp_path).cases
-    assert [(f.name, f.spacing) for f in frames] == [
+    frames = examined(tmp_path).cases
+    assert [(f.name, f.geometry.spacing) for f in frames] == [
         (f"run_{n:04d}", (0.02, 0.05)) for n in numbers
     ]
     for frame, number in zip(frames, numbers, strict=True):
-        image, mask = frame.load()
+        image, mask = loaded(frame)
         assert np.array_equal(np.rint(255 * image), images[number - 1]) and np.array_equal(
             mask, truths[number - 1]
         )
@@ -77,7 +76,7 @@ def test_one_mask_for_a_pullback_needs_its_frame_number(tmp_path, masks):
     with pytest.raises(
         InputError, match=r"manifest.csv:2: .* from 1 to 3, in a column named frame"
     ):
-        load_dataset("d", tmp_path)
+        examined(tmp_path)
 
 
 def test_unusable_files_are_named(tmp_path):
@@ -106,7 +105,7 @@ def test_frames_on_another_grey_scale_are_refused(data):
     listing = data / "manifest.csv"
     listing.write_text(listing.read_text().replace("images/p0_0.png", "images/p0_0.npy"))
     with pytest.raises(InputError, match=r"different scales: .*\(uint8\).*p0_0.npy \(float32\)"):
-        load_dataset("d", data)
+        examined(data)
 
 
 def test_predictions_counted_from_zero_are_refused(tmp_path):
@@ -115,7 +114,7 @@ def test_predictions_counted_from_zero_are_refused(tmp_path):
     for number, mask in enumerate(truths):
         Image.fromarray(mask).save(tmp_path / f"theirs/run_{number:04d}.png")
     with pytest.raises(InputError, match="counted from 1"):
-        score_folder(tmp_path / "theirs", load_dataset("d", tmp_path), silently, print)
+        score_folder(tmp_path / "theirs", examined(tmp_path), silently, print)
 
 
 def test_check_lists_problems_of_every_kind_at_once(data):
@@ -181,7 +180,7 @@ def test_init_pairs_masks_writes_a_study_and_replaces_nothing(bare, tmp_path):
     for litter in ("images/._p0_0.png", "images/Thumbs.db", "masks/notes.txt"):
         (bare / litter).write_text("litter")
     assert cli("init", "data", "--patient", r"p(\d)", cwd=tmp_path).returncode == 0
-    assert set(load_dataset("d", bare).by_patient) == set("012345")
+    assert set(examined(bare).by_patient) == set("012345")
     assert len(capsbench.plan(tmp_path / "study.yaml", out=tmp_path)) == 8
     assert "already exists" in cli("init", "data", cwd=tmp_path).stderr
 
@@ -194,11 +193,11 @@ def test_nnunets_layout_is_read_but_split_only_once_patients_are_known(bare, stu
         image.rename(image.with_stem(f"{image.stem}_0000"))
     facts = {"labels": {"background": 0, "core": 1, "rim": 2}, "file_ending": ".png"}
     (bare / "dataset.json").write_text(json.dumps(facts))
-    assert load_dataset("d", bare).classes == ("core", "rim")
+    assert examined(bare).classes == ("core", "rim")
     with pytest.raises(InputError, match="which images belong to the same patient"):
         capsbench.plan(study())
     write_starter(bare, tmp_path / "new.yaml", Choices(patient="^[^_]+"), silently)
-    dataset = load_dataset("d", bare)
+    dataset = examined(bare)
     assert (len(dataset.by_patient), dataset.classes) == (6, ("core", "rim"))
     assert (
         cli("score", bare / "labelsTr", "--data", bare, "--to", tmp_path / "s.parquet").returncode

@@ -2,15 +2,17 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import ring
+from conftest import examined, loaded, ring
 from PIL import Image
 
 from capsbench import InputError
-from capsbench.data.loading import load_dataset
 
 
 def facts(path):
-    return [(f.name, f.patient, f.content, f.spacing) for f in load_dataset("d", path).cases]
+    return [
+        (f.name, f.patient, f.survey.image_digest, f.mask_digest, f.geometry.spacing)
+        for f in examined(path).cases
+    ]
 
 
 def edit(path, change):
@@ -75,7 +77,7 @@ def test_patient_ids_are_text(data):
     edit(
         data / "manifest.csv", lambda text: text.replace(",p0\n", ",007\n").replace(",p1\n", ",7\n")
     )
-    assert {"007", "7"} < load_dataset("d", data).by_patient.keys()
+    assert {"007", "7"} < examined(data).by_patient.keys()
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ def test_other_encodings_give_the_same_frames(data, kind, change):
     clean = facts(data)
     resave(data / kind, change)
     assert facts(data) == clean
-    image, mask = load_dataset("d", data).cases[0].load()
+    image, mask = loaded(examined(data).cases[0])
     assert np.array_equal(np.rint(image * 255), ring(0)[0]) and np.array_equal(mask, ring(0)[1])
 
 
@@ -149,8 +151,8 @@ def test_repeated_stems_gain_their_folder(data):
 
 
 def test_a_file_changed_after_the_check_is_not_trained_on(data):
-    frame = load_dataset("d", data).cases[0]
-    Image.fromarray(ring(77)[1]).save(frame.entry.annotation.files[0])
+    frame = examined(data).cases[0]
+    Image.fromarray(ring(77)[1]).save(frame.entry.annotation.paths[0])
     with pytest.raises(InputError, match="changed during the run"):
-        frame.load()
-    assert load_dataset("d", data).cases[0].content != frame.content
+        loaded(frame)
+    assert examined(data).cases[0].mask_digest != frame.mask_digest

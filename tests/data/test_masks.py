@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
-from conftest import init, init_as_advised, ring, save, write_pairs
+from conftest import examined, init, init_as_advised, loaded, ring, save, write_pairs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -13,9 +13,8 @@ from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
 from capsbench import InputError
 from capsbench.data.labels.masks import count_values
 from capsbench.data.labels.outlines import fill_outlines, is_hollow
-from capsbench.data.loading import load_dataset
 from capsbench.files import silently
-from capsbench.metrics.scoring import score_folder
+from capsbench.metrics.outside import score_folder
 from capsbench.prediction.writing import write_mask
 
 ONE_EACH = "--one-file-a-patient"
@@ -29,7 +28,7 @@ def folder(tmp_path):
 
 
 def masks_of(dataset):
-    return np.array([case.load()[1] for case in dataset.cases])
+    return np.array([loaded(case)[1] for case in dataset.cases])
 
 
 def outline(region):
@@ -47,10 +46,10 @@ def disc(row, column, radius):
 def test_outlines_stop_until_they_are_filled_or_kept(folder):
     write_pairs(folder, mask=lambda mask: outline(mask > 0))
     with pytest.raises(InputError, match=r"p0.png: is an outline.*--fill.*--keep-outlines"):
-        load_dataset("d", folder)
+        examined(folder)
     assert np.array_equal(masks_of(init_as_advised(folder)[1]), TRUTH > 0)
     (folder / "dataset.yaml").write_text("outlines: keep")
-    assert np.array_equal(masks_of(load_dataset("d", folder))[0], outline(TRUTH[0] > 0))
+    assert np.array_equal(masks_of(examined(folder))[0], outline(TRUTH[0] > 0))
 
 
 @settings(max_examples=20)
@@ -93,18 +92,18 @@ def test_a_threshold_loses_no_class(folder, values, cause):
 
 def test_colours_are_classes_that_a_label_map_names_and_predictions_keep(folder, tmp_path):
     write_pairs(folder, mask=lambda mask: COLOURS[mask])
-    assert np.array_equal(masks_of(load_dataset("d", folder)), TRUTH)
+    assert np.array_equal(masks_of(examined(folder)), TRUTH)
     (folder / "labelmap.txt").write_text(
         "# label:color_rgb\nbackground:0,0,0::\ncore:250,50,83::\nrim:51,221,255::\nno:9,9,0::\n"
     )
-    dataset = load_dataset("d", folder)
+    dataset = examined(folder)
     assert dataset.classes == ("core", "rim") and np.array_equal(masks_of(dataset), TRUTH)
     case = dataset.cases[0]
-    write_mask(tmp_path / "out/p0", TRUTH[0], case.mask_values, case.entry.image)
+    write_mask(tmp_path / "out/p0", TRUTH[0], case.labelling.values, case.geometry, ".png")
     assert np.array_equal(Image.open(tmp_path / "out/p0.png"), COLOURS[TRUTH[0]])
     assert score_folder(tmp_path / "out", dataset, silently, print)["dice"].to_list() == [1, 1]
     (folder / "dataset.yaml").write_text("classes: {'#33ddff': a, '#FA3253': b}")
-    assert np.array_equal(masks_of(load_dataset("d", folder)), np.uint8([0, 2, 1])[TRUTH])
+    assert np.array_equal(masks_of(examined(folder)), np.uint8([0, 2, 1])[TRUTH])
 
 
 @pytest.mark.parametrize(("numbers", "axis"), [((1, 2), 2), ((0, 1, 2), 2), ((1, 2), 0)])
@@ -113,10 +112,10 @@ def test_one_channel_a_class_unless_they_overlap(folder, numbers, axis):
     for path, mask in zip(sorted(folder.glob("masks/*")), TRUTH, strict=True):
         np.save(path.with_suffix(".npy"), np.stack([mask == n for n in numbers], axis))
         path.unlink()
-    assert np.array_equal(masks_of(load_dataset("d", folder)), TRUTH)
+    assert np.array_equal(masks_of(examined(folder)), TRUTH)
     np.save(folder / "masks/p1.npy", np.stack([TRUTH[1] >= n for n in numbers], axis))
     with pytest.raises(InputError, match=r"p1.npy: the classes in channels 1 and \d overlap"):
-        load_dataset("d", folder)
+        examined(folder)
 
 
 def test_colour_channels_that_overlap_are_refused(folder):
@@ -126,7 +125,7 @@ def test_colour_channels_that_overlap_are_refused(folder):
     with pytest.raises(
         InputError, match=r"#ffff00 is the sum of others, so classes seem to overlap"
     ):
-        load_dataset("d", write_pairs(folder, mask=channels))
+        examined(write_pairs(folder, mask=channels))
 
 
 def paletted(mask, order):
@@ -137,7 +136,7 @@ def paletted(mask, order):
 
 def test_palettes_in_different_orders_are_named_and_read_by_colour(folder):
     write_pairs(folder, mask=lambda mask: paletted(mask, [0, 1, 2]))
-    assert np.array_equal(masks_of(load_dataset("d", folder)), TRUTH)
+    assert np.array_equal(masks_of(examined(folder)), TRUTH)
     save(folder / "masks/p2.png", paletted(TRUTH[2], [2, 0, 1]))
     message, dataset = init_as_advised(folder, ONE_EACH)
     assert "p2.png: the palette is in another order" in message and "p1.png" not in message
@@ -146,7 +145,7 @@ def test_palettes_in_different_orders_are_named_and_read_by_colour(folder):
 
 def test_palettes_that_all_put_black_second_are_asked_about(folder):
     with pytest.raises(InputError, match="black is not the first colour"):
-        load_dataset("d", write_pairs(folder, mask=lambda mask: paletted(mask, [1, 0, 2])))
+        examined(write_pairs(folder, mask=lambda mask: paletted(mask, [1, 0, 2])))
 
 
 def test_255_beside_classes_is_asked_about_and_left_out_of_scores(folder, tmp_path):
@@ -166,7 +165,7 @@ def test_a_tiff_mask_gives_its_stored_values(folder, kind):
     for number, mask in enumerate(TRUTH):
         path = folder / f"masks/p{number}.tif"
         tifffile.imwrite(path, (mask > 0).astype(kind), photometric="miniswhite")
-    assert np.array_equal(masks_of(load_dataset("d", folder)), TRUTH > 0)
+    assert np.array_equal(masks_of(examined(folder)), TRUTH > 0)
 
 
 def test_a_tiff_masks_transparency_is_no_class(folder):
@@ -174,14 +173,14 @@ def test_a_tiff_masks_transparency_is_no_class(folder):
         return np.dstack([mask, mask, mask, 255 * np.sign(mask)])
 
     write_pairs(folder, mask=transparent, suffix=".tif")
-    assert np.array_equal(masks_of(load_dataset("d", folder)), TRUTH)
+    assert np.array_equal(masks_of(examined(folder)), TRUTH)
 
 
 def test_score_says_when_masks_fit_far_better_transposed(folder, tmp_path):
     def square(array):
         return np.pad(array, ((0, 16), (10, 0)))
 
-    dataset, warnings = load_dataset("d", write_pairs(folder, square, square)), []
+    dataset, warnings = examined(write_pairs(folder, square, square)), []
     score_folder(folder / "masks", dataset, silently, warnings.append)
     for number, mask in enumerate(TRUTH):
         save(tmp_path / f"theirs/p{number}/p{number}_seg.png", square(mask).T)
@@ -218,7 +217,7 @@ def test_a_white_background_is_inverted_or_said_to_be_the_class(folder):
     write_pairs(folder, mask=lambda mask: mask != 1)
     assert np.array_equal(masks_of(init_as_advised(folder, ONE_EACH)[1]), TRUTH == 1)
     (folder / "dataset.yaml").write_text("invert: false")
-    assert np.array_equal(masks_of(load_dataset("d", folder)), TRUTH != 1)
+    assert np.array_equal(masks_of(examined(folder)), TRUTH != 1)
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -230,7 +229,7 @@ def test_a_threshold_takes_one_colour_and_merges_no_two(folder, together):
     assert (masks_of(init(folder, f"{ONE_EACH} --threshold")[0]) != first).mean() < 0.005
     save(folder / "masks/p1.jpg", mask * together + second[..., None] * green)
     with pytest.raises(InputError, match=r"p1.jpg.* colours, and a threshold would merge"):
-        load_dataset("d", folder)
+        examined(folder)
 
 
 def test_a_threshold_unites_no_masks_of_two_colours(folder):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from conftest import backlog, init, save
+from conftest import backlog, examined, init, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
@@ -95,10 +95,10 @@ def test_a_patch_that_many_images_share_links_none_of_them(monkeypatch):
 def test_pairs_that_an_earlier_method_cached_are_not_reused(tmp_path, monkeypatch):
     scans = {f"p{n}.png": scan(n + 40) for n in range(4)} | {"q.png": scan(40)[50:110, 40:115]}
     with monkeypatch.context() as earlier:
-        earlier.setattr("capsbench.data.duplicates.near_copies.VERSION", 2)
-        earlier.setattr("capsbench.data.duplicates.near_copies.likeness", lambda *_: {})
+        earlier.setattr("capsbench.data.duplicates.likeness.VERSION", 2)
+        earlier.setattr("capsbench.data.duplicates.likeness.near_copy_pairs", lambda *_: [])
         assert not write_scans(tmp_path / "d", scans)[0].near_copies
-    assert load_dataset("d", tmp_path / "d").near_copies == (("p0", "q"),)
+    assert examined(tmp_path / "d").near_copies == (("p0", "q"),)
 
 
 @pytest.mark.parametrize("shape", ["ellipse", "rectangle"])
@@ -124,7 +124,7 @@ def test_near_copies_are_named_and_no_split_separates_them(tmp_path):
             side = {case.name: part for part, cases in fold.parts.items() for case in cases}
             assert side["p0"] == side["q"] and side["p1"] == side["r"]
     (tmp_path / "d/dataset.yaml").write_text("link_near_copies: false")
-    assert not load_dataset("d", tmp_path / "d").near_copies
+    assert not examined(tmp_path / "d").near_copies
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsbench.data.cases import Case, Dataset, Entry
+from capsbench.data.cases import Case, Cases, Dataset, Labelling
+from capsbench.data.entries import Entry
 from capsbench.data.splits import settings as split_settings
 from capsbench.data.splits.folds import split_dataset
 from capsbench.data.splits.settings import Selection
@@ -19,12 +21,13 @@ Split = partial(split_settings.Split, order="largest_first")
 
 
 def dataset(sizes):
-    frames = [
-        Case(f"{patient}_{n:03d}", Entry(Path(), None, patient), None, "", "", (0, 1), True, (1, 1))
+    survey, labelling = SimpleNamespace(values=(0, 1)), Labelling((0, 1))
+    frames = Cases(
+        Case(f"{patient}_{n:03d}", Entry(None, None, patient), survey, labelling, patient)
         for patient, size in sizes.items()
         for n in range(size)
-    ]
-    return Dataset("d", Path(), tuple(frames), ("a",), False)
+    )
+    return Dataset("d", Path(), frames, ("a",), labelling, False, False, (False,))
 
 
 def patients(frames):
@@ -112,7 +115,7 @@ def numbered(sizes, links=()):
     data, groups = dataset({f"p{number}": size for number, size in enumerate(sizes)}), {}
     for first, second in links:
         groups |= dict.fromkeys([f"p{first}", f"p{second}"], f"p{first}")
-    cases = (replace(case, linked_patient=groups.get(case.patient)) for case in data.cases)
+    cases = (replace(case, group=groups.get(case.patient, case.patient)) for case in data.cases)
     return replace(data, cases=tuple(cases))
 
 

@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 import tifffile
 import torch
-from conftest import backlog, init, report_text, run_in_process
+from conftest import backlog, examined, init, loaded, predict, report_text, run_in_process
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from monai import metrics
@@ -16,14 +16,14 @@ from scipy.ndimage import gaussian_filter
 
 import capsbench
 from capsbench import InputError
-from capsbench.data.loading import load_dataset
 from capsbench.data.splits.folds import split_dataset
 from capsbench.data.splits.settings import Split
 from capsbench.files import silently
-from capsbench.metrics.scoring import score_folder, score_frame, true_mask
-from capsbench.prediction.ensemble import Ensemble, choose_trials
+from capsbench.metrics.outside import score_folder
+from capsbench.metrics.scoring import score_case
 from capsbench.prediction.postprocess import Evaluate, postprocessed
-from capsbench.prediction.writing import write_mask, write_predictions
+from capsbench.prediction.writing import write_mask
+from capsbench.store.trials import TrialStore
 
 SPACING = (0.5, 0.75, 1.25)
 
@@ -55,7 +55,7 @@ def write_volumes(folder, count=2, suffix=".nii.gz", change=lambda image, n: ima
 
 
 def first_volume(dataset):
-    return [np.stack(part) for part in zip(*(c.load() for c in dataset.scans[0]), strict=True)]
+    return loaded(dataset.cases[0])
 
 
 def geometry(path):
@@ -68,32 +68,30 @@ def geometry(path):
     [(".nii.gz", "RAS"), (".nii", "PIL"), (".nrrd", "SRA"), (".mha", "ASR"), (".mhd", "LPI")],
 )
 def test_every_format_and_orientation_gives_the_same_volume(tmp_path, suffix, orientation):
-    dataset = load_dataset(
-        "d", write_volumes(tmp_path / "d", suffix=suffix, orientation=orientation)
-    )
+    dataset = examined(write_volumes(tmp_path / "d", suffix=suffix, orientation=orientation))
     assert np.array_equal(first_volume(dataset), ball(0))
     case = dataset.cases[0]
-    assert (case.volume.name, case.volume.slice_spacing, *case.spacing) == ("v0", *SPACING[::-1])
-    write_mask(tmp_path / "out/v0", ball(0)[1], (0, 1, 2), case.entry.image)
-    (written,), own = (tmp_path / "out").iterdir(), case.entry.annotation.files[0]
+    assert (case.name, *case.geometry.spacing) == ("v0", *SPACING[::-1])
+    write_mask(tmp_path / "out/v0", ball(0)[1], (0, 1, 2), case.geometry, suffix)
+    (written,), own = (tmp_path / "out").iterdir(), case.entry.annotation.paths[0]
     assert geometry(written) == pytest.approx(geometry(own))
     assert np.array_equal(*(sitk.GetArrayFromImage(sitk.ReadImage(p)) for p in (written, own)))
 
 
 def test_thick_slices_are_cut_as_they_were_scanned(tmp_path):
-    dataset = load_dataset("d", write_volumes(tmp_path, spacing=(4, 1, 1)))
+    dataset = examined(write_volumes(tmp_path, spacing=(4, 1, 1)))
     assert np.array_equal(first_volume(dataset)[1], ball(0)[1].transpose(2, 0, 1)[:, ::-1])
-    assert dataset.cases[0].volume.slice_spacing == 4
+    assert dataset.cases[0].geometry.spacing[0] == 4
 
 
 def test_a_mask_must_lie_on_its_images_grid(tmp_path):
     path = write_volumes(tmp_path) / "masks/v0.nii.gz"
     write(path, ball(0)[1], "RAI")
-    assert np.array_equal(first_volume(load_dataset("d", tmp_path))[1], ball(0)[1])
+    assert np.array_equal(first_volume(examined(tmp_path))[1], ball(0)[1])
     for options in ({"origin": (4, -5, 7)}, {"spacing": (1, 1, 1)}):
         write(path, ball(0)[1], **options)
         with pytest.raises(InputError, match=r"^\S*v0.nii.gz: lies on another grid than v0"):
-            load_dataset("d", tmp_path)
+            examined(tmp_path)
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha"])
@@ -101,13 +99,13 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, suffix):
     path = write_volumes(tmp_path, suffix=suffix) / f"images/v1{suffix}"
     path.write_bytes(path.read_bytes()[:-600])
     with pytest.raises(InputError, match=f"v1{suffix}: (the file is cut short|cannot be read)"):
-        load_dataset("d", tmp_path)
+        examined(tmp_path)
 
 
 def test_a_change_behind_a_detached_header_is_seen(tmp_path):
-    before = load_dataset("d", write_volumes(tmp_path, suffix=".mhd")).fingerprint
+    before = examined(write_volumes(tmp_path, suffix=".mhd")).fingerprint
     (tmp_path / "images/v0.raw").write_bytes((ball(0)[0] + 1).tobytes())
-    assert load_dataset("d", tmp_path).fingerprint != before
+    assert examined(tmp_path).fingerprint != before
 
 
 def test_the_decathlons_layout_with_modalities_on_a_fourth_axis(tmp_path):
@@ -120,9 +118,9 @@ def test_the_decathlons_layout_with_modalities_on_a_fourth_axis(tmp_path):
     write(tmp_path / "imagesTs/b_9.nii.gz", image)
     facts = {"labels": {"0": "background", "1": "a", "2": "b"}, "modality": {"0": "T2", "1": "CT"}}
     (tmp_path / "dataset.json").write_text(json.dumps(facts))
-    dataset = load_dataset("d", tmp_path)
-    assert (dataset.classes, dataset.is_ct, len(dataset.scans)) == (("a", "b"), (False, True), 2)
-    assert np.array_equal(first_volume(dataset)[0], np.stack([ball(0)[0], 2 * ball(0)[0]], 1))
+    dataset = examined(tmp_path)
+    assert (dataset.classes, dataset.is_ct, len(dataset.cases)) == (("a", "b"), (False, True), 2)
+    assert np.array_equal(first_volume(dataset)[0], [ball(0)[0], 2 * ball(0)[0]])
 
 
 def test_nnunets_tiffs_take_their_spacing_from_the_json_beside_them(tmp_path):
@@ -138,11 +136,11 @@ def test_nnunets_tiffs_take_their_spacing_from_the_json_beside_them(tmp_path):
                 tifffile.imwrite(tmp_path / f"{folder}/c{number}{ending}.tif", voxels)
     facts = {"labels": {"background": 0, "a": 1, "ignore": 2}, "file_ending": ".tif"}
     (tmp_path / "dataset.json").write_text(json.dumps(facts))
-    dataset = load_dataset("d", tmp_path)
+    dataset = examined(tmp_path)
     case = dataset.cases[0]
-    assert (case.volume.slice_spacing, case.spacing, case.channels) == (3, (0.5, 0.25), 2)
-    assert dataset.classes == ("a",) and case.ignored_class == 2
-    write_mask(tmp_path / "out/c0", np.uint8(ball(0)[1] > 0), (0, 1), case.entry.image)
+    assert (case.geometry.spacing, dataset.channels) == ((3, 0.5, 0.25), 2)
+    assert dataset.classes == ("a",) and case.labelling.ignored_value == 2
+    write_mask(tmp_path / "out/c0", np.uint8(ball(0)[1] > 0), (0, 1), case.geometry, ".tif")
     assert score_folder(tmp_path / "out", dataset, silently, print)["dice"].to_list() == [1]
 
 
@@ -151,9 +149,9 @@ def test_a_flat_nifti_is_a_frame(tmp_path):
         (tmp_path / kind).mkdir()
         (flat := sitk.GetImageFromArray(voxels[3])).SetSpacing((0.3, 0.15))
         sitk.WriteImage(flat, tmp_path / kind / "a.nii.gz")
-    (case,) = load_dataset("d", tmp_path).cases
-    assert (case.volume, case.spacing) == (None, (0.15, 0.3))
-    assert np.array_equal(case.load()[1], ball(0)[1][3])
+    (case,) = examined(tmp_path).cases
+    assert (case.geometry.is_volume, case.geometry.spacing) == (False, (0.15, 0.3))
+    assert np.array_equal(loaded(case)[1], ball(0)[1][3])
 
 
 @pytest.fixture(scope="module")
@@ -169,8 +167,8 @@ def volumes(tmp_path_factory):
 )
 def test_splits_keep_volumes_whole_and_count_them(volumes, split):
     for fold in split_dataset(volumes, split):
-        assert all(scan in volumes.scans for part in fold.parts.values() for scan in part.scans)
-        assert split.images in (None, len(fold.train.scans) + len(fold.validation.scans))
+        assert all(case.geometry.is_volume for part in fold.parts.values() for case in part)
+        assert split.images in (None, len(fold.train) + len(fold.validation))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -180,7 +178,7 @@ def test_distances_in_a_volume_are_monais(volumes, seed):
     noise = np.random.default_rng(seed).normal(size=(2, 9, 12, 14))
     masks = (gaussian_filter(noise, (0, 1.5, 2, 2)) > 0.01).astype("u1")
     masks[:, 4, 5, 5] = 1
-    row = score_frame(*masks, volumes.cases[0])[0]
+    row = next(score_case(*masks, volumes.cases[0]))
     pair = [torch.tensor(mask)[None, None] for mask in masks]
     options = {"include_background": True, "spacing": SPACING[::-1]}
     wanted = {
@@ -213,13 +211,6 @@ methods:
 """
 
 
-def predict(results, images, to):
-    ensemble = Ensemble(results, choose_trials(results, None, None, None).trials)
-    data = next(iter(results.plan.data.values()))
-    write_predictions(ensemble, data, images, to, None, {}, silently, pytest.fail)
-    return ensemble
-
-
 def test_a_study_scores_volumes_and_predict_writes_them(volumes, tmp_path):
     (path := volumes.path.parent / "study.yaml").write_text(STUDY)
     results = run_in_process(path)
@@ -231,15 +222,15 @@ def test_a_study_scores_volumes_and_predict_writes_them(volumes, tmp_path):
     capsbench.report(results, pictures=True).save_figures(tmp_path / "figures")
     assert list(tmp_path.glob("figures/contours*.png"))
 
-    predict(results, volumes.path, tmp_path / "new")
+    assert not predict(results, volumes.path, tmp_path / "new")
     assert geometry(tmp_path / "new/v0.nii.gz") == pytest.approx(
-        geometry(volumes.cases[0].entry.image)
+        geometry(volumes.cases[0].files.path)
     )
     again = score_folder(tmp_path / "new", volumes, silently, pytest.fail)
     both = rows.join(again, on=["frame", "class"])
     assert len(both) == 4 and both["hd95"].equals(both["hd95_right"])
     measured = pl.read_csv(tmp_path / "new/measurements.csv").row(0, named=True)
-    wanted = (true_mask(volumes.scans[0]) == 2).sum() * np.prod(SPACING)
+    wanted = (volumes.cases[0].read_mask() == 2).sum() * np.prod(SPACING)
     assert (measured["volume_class_2"], measured["unit"]) == (pytest.approx(wanted, 0.2), "mm3")
 
 
@@ -251,10 +242,9 @@ def test_cts_window_comes_from_the_training_volumes_only(tmp_path):
     init(write_volumes(tmp_path / "data", 6, change=in_hounsfield_units), "--one-file-a-patient")
     (path := tmp_path / "study.yaml").write_text(STUDY)
     (trial,) = backlog(path).trials.values()
-    marked = np.hstack([image[1][mask > 0] for image, mask in (c.load() for c in trial.training)])
+    marked = np.hstack([image[mask > 0] for image, mask in (loaded(c) for c in trial.training)])
     results = run_in_process(path)
-    window = (
-        predict(results, tmp_path / "data/images/v0.nii.gz", tmp_path / "new").members[0][0].window
-    )
-    assert window[:, 0].flatten().tolist() == pytest.approx(np.quantile(marked, [0.005, 0.995]))
+    preparation = TrialStore(tmp_path / "runs")[trial.id].model().description["preparation"]
+    wanted = pytest.approx(np.quantile(marked, [0.005, 0.995]))
+    assert preparation["normalisation"]["windows"] == [wanted] * 3
     assert results.frames["dice"].min() > 0.8

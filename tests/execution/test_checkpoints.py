@@ -37,7 +37,7 @@ def warnings_of(progress):
 def content(store, task):
     folder, masks = store[task.trial.id], store.evaluation(task.trial.id, task.evaluations[0].id)
     return (
-        save(load(folder.weights())),
+        save(load(folder.model().content)),
         folder.history().rows(),
         [mask.tolist() for mask in masks.masks()[0]],
     )
@@ -135,7 +135,7 @@ def test_a_trial_records_where_it_came_from(study, tmp_path):
     do_task(task, store)
     record = store[task.trial.id].record()
     assert record["seed"] == task.trial.seed
-    assert record["data"]["train"] == task.trial.training.content
+    assert record["data"]["train"] == task.trial.data_digests["train"]
     assert torch.__version__.startswith(record["versions"]["torch"]) and record["hardware"]["cores"]
     assert "+" in record["versions"]["capsbench"]
 

@@ -12,7 +12,7 @@ from capsbench import InputError
 from capsbench.data.loading import load_dataset
 from capsbench.files import silently
 from capsbench.ivus.contours import fill_contour, read_contour
-from capsbench.metrics.scoring import score_folder
+from capsbench.metrics.outside import score_folder
 
 
 def square(low, high):

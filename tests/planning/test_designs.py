@@ -10,7 +10,7 @@ from conftest import backlog, cli, report_text, run_in_process, write_dataset
 
 import capsbench
 from capsbench import InputError
-from capsbench.prediction.ensemble import choose_trials
+from capsbench.prediction.choosing import choose_trials
 
 METHODS = """\
 train: {steps: 4, size: 16}

@@ -149,7 +149,7 @@ def test_transfer_waits_for_its_source_and_keeps_test_patients_out_of_it(write, 
     path = write(TRANSFER)
     planned = backlog(path)
     assert [task.trial.parent for task in planned.ready] == [None] * 4
-    assert len({evaluation.cases.content for evaluation in planned.evaluations.values()}) == 1
+    assert len({evaluation.cases for evaluation in planned.evaluations.values()}) == 1
     tuned = [trial for trial in planned.trials.values() if trial.parent]
     sources = [trial.parent for trial in tuned]
     seen = {case.patient for trial in sources for case in trial.training + trial.validation}
@@ -163,9 +163,11 @@ def test_transfer_waits_for_its_source_and_keeps_test_patients_out_of_it(write, 
     assert "validates or tests on them: up to 4 patients" in report_text(results)
     assert "different numbers of frames (retrained on 6, zero-shot on" in report_text(results)
     store, trials = TrialStore(tmp_path / "runs"), results.folds.filter(fold=0)
-    start = load(store[sources[0].id].weights())
+    start = load(store[sources[0].id].model().content)
     moved = {
-        mode: max((w - start[name]).abs().max() for name, w in load(store[id].weights()).items())
+        mode: max(
+            (w - start[name]).abs().max() for name, w in load(store[id].model().content).items()
+        )
         for mode, id in trials.select("transfer", "trial").rows()
     }
     assert moved["zero_shot"] == 0 < moved["fine_tuned"] < 1e-5 < moved["retrained"]

@@ -1,18 +1,18 @@
 import numpy as np
 import polars as pl
+import pydicom
 import pytest
-from conftest import STUDY, cli, ring, run_in_process, write_dataset, write_dicom
+from conftest import STUDY, cli, examined, predict, ring, run_in_process, write_dataset, write_dicom
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from capsbench import InputError
-from capsbench.files import silently
 from capsbench.ivus.contours import fill_contour
 from capsbench.prediction import inputs
-from capsbench.prediction.ensemble import Ensemble, choose_trials
-from capsbench.prediction.inputs import spacing_finder
-from capsbench.prediction.writing import contours, write_predictions
+from capsbench.prediction.choosing import choose_trials
+from capsbench.prediction.writing import contours
+from capsbench.preparation import reading
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +62,9 @@ def test_the_winners_ensemble_measures_a_pullback_and_copies_no_patient_field(re
     )
 
 
-def predict(results, images, to):
+def predicted(results, images, to):
     """The warnings, and each written file's content."""
-    ensemble = Ensemble(results, choose_trials(results, "unet", None, None).trials)
-    (data,), warnings = results.plan.data.values(), []
-    write_predictions(ensemble, data, images, to, None, {}, silently, warnings.append)
+    warnings = predict(results, images, to, "unet")
     return warnings, {
         file.relative_to(to).as_posix(): file.read_bytes() for file in to.rglob("*.*")
     }
@@ -74,21 +72,14 @@ def predict(results, images, to):
 
 def test_only_frames_that_find_no_room_are_decoded_twice(results, tmp_path, monkeypatch):
     file = write_dicom(tmp_path / "pullback.dcm", np.stack([ring(seed)[0] for seed in range(5)]))
-    read, places = inputs.read_picture, []
-    monkeypatch.setattr(inputs, "read_picture", lambda f, n: places.append(n) or read(f, n))
-    all_kept = predict(results, file, tmp_path / "a")
+    read, places = inputs.read_scan, []
+    for module in (inputs, reading):
+        monkeypatch.setattr(module, "read_scan", lambda f: places.append(f.frame) or read(f))
+    all_kept = predicted(results, file, tmp_path / "a")
     assert places == [0, 1, 2, 3, 4]
-    monkeypatch.setattr(inputs, "room", lambda device: 3 * 4 * 16 * 16)
-    assert predict(results, file, tmp_path / "b") == all_kept
+    monkeypatch.setattr(inputs, "CPU_BYTES", 3 * 4 * 16 * 16)
+    assert predicted(results, file, tmp_path / "b") == all_kept
     assert places[5:] == [0, 1, 2, 3, 4, 3, 4]
-
-
-def test_grey_levels_on_another_scale_are_named(results, tmp_path):
-    usual = ring(0)[0].astype("f4") / 255
-    for name, image in {"blank": 0 * usual + 0.3, "raw": 255 * usual, "usual": usual}.items():
-        np.save(tmp_path / f"{name}.npy", image)
-    (warning,), _ = predict(results, tmp_path, tmp_path / "new")
-    assert warning.startswith("1 frame(s), such as raw, have grey levels on another scale")
 
 
 @pytest.mark.parametrize("pattern", ["{}_mask.png", "masks/{}.png", "{}_drawn.png", "{}_gt.jpg"])
@@ -100,12 +91,12 @@ def test_masks_among_the_images_are_skipped_and_named(results, tmp_path, pattern
         mask.point(lambda v: 255 * bool(v)).resize((600, 480), 0).save(
             tmp_path / pattern.format(name)
         )
-    warnings, files = predict(results, tmp_path, tmp_path / "new")
+    warnings, files = predicted(results, tmp_path, tmp_path / "new")
     assert {name for name in files if name.endswith(".png")} == {"a.png", "b.png"}
     assert warnings == [
         f"skipped 2 mask(s) among the images: {', '.join(map(pattern.format, 'ab'))}"
     ]
-    warnings, files = predict(results, tmp_path / pattern.format("a"), tmp_path / "one")
+    warnings, files = predicted(results, tmp_path / pattern.format("a"), tmp_path / "one")
     assert len(files) == 3 and not warnings
 
 
@@ -115,9 +106,9 @@ def test_masks_are_skipped_under_any_mixture_of_names(results, tmp_path):
     for name in ("masks/a.png", "b_mask.png"):
         mask.save(folder.parent / name)
     with pytest.raises(InputError, match="holds only masks"):
-        predict(results, folder.parent, tmp_path / "none")
+        predicted(results, folder.parent, tmp_path / "none")
     image.save(folder.parent / "a.png")
-    (warning,), files = predict(results, folder.parent, tmp_path / "new")
+    (warning,), files = predicted(results, folder.parent, tmp_path / "new")
     assert warning.startswith("skipped 2 mask(s)") and "a.png" in files
 
 
@@ -125,17 +116,8 @@ def test_masks_are_skipped_under_any_mixture_of_names(results, tmp_path):
 def test_an_image_that_is_only_named_like_a_mask_is_segmented(results, tmp_path, black_border):
     for seed, name in enumerate(["t1.png", "t1_post.png"]):
         Image.fromarray(np.pad(ring(seed)[0], black_border)).save(tmp_path / name)
-    warnings, files = predict(results, tmp_path, tmp_path / "new")
+    warnings, files = predicted(results, tmp_path, tmp_path / "new")
     assert {"t1.png", "t1_post.png"} <= set(files) and "skipped" not in str(warnings)
-
-
-def test_a_manifests_spacing_wins_as_in_a_study(data):
-    listing = data / "manifest.csv"
-    listing.write_text("image,mask,patient,spacing_mm\nimages/p0_0.png,masks/p0_0.png,a,0.1")
-    (data / "dataset.yaml").write_text("spacing_mm: 0.02")
-    for named in (data, data / "images", data / "images/p0_0.png"):
-        found = [spacing_finder(named)(data / f"images/p0_{n}.png", None) for n in (0, 1)]
-        assert found == [(0.1, 0.1), (0.02, 0.02)]
 
 
 def test_validation_dice_only_ranks_settings_that_share_their_frames(study):
@@ -173,3 +155,41 @@ def test_contours_are_numbered_from_the_longest_and_hold_each_point_once():
     lengths = found.group_by("contour", maintain_order=True).len().rows()
     assert lengths == [(1, 22), (2, 8), (3, 4)] and not found.is_duplicated().any()
     assert set(found.tail(4).select("x", "y").rows()) == {(0.5, 1), (1, 0.5), (1.5, 1), (1, 1.5)}
+
+
+def test_files_on_another_scale_are_refused(results, tmp_path):
+    Image.fromarray(ring(0)[0]).save(tmp_path / "usual.png")
+    Image.fromarray(16 * ring(1)[0].astype("u2")).save(tmp_path / "twelve_bits.png")
+    with pytest.raises(InputError, match=r"twelve_bits.png and files like it have intensities"):
+        predicted(results, tmp_path, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+def test_one_scan_that_stands_out_is_named_but_not_a_blank_or_dark_picture(results, tmp_path):
+    usual = ring(0)[0].astype("f4") / 255
+    scans = {"blank": 0 * usual + 0.3, "raw": 255 * usual, "a": usual, "b": usual}
+    for name, image in scans.items():
+        np.save(tmp_path / f"{name}.npy", image)
+    Image.fromarray(ring(0)[0] // 8).save(tmp_path / "dark.png")
+    (warning,), _ = predicted(results, tmp_path, tmp_path / "new")
+    assert warning.startswith("1 scan(s), such as raw, are far darker or brighter")
+
+
+@pytest.mark.parametrize("named", ["", "scans", "scans/deep/er/still", "scans/deep/er/still/a.dcm"])
+@pytest.mark.parametrize(("listed", "pixel"), [("", 0.02 * 0.04), ("0.1", 0.1 * 0.2), ("1 x 3", 3)])
+def test_pixels_have_the_size_that_check_finds(results, tmp_path, named, listed, pixel):
+    (folder := tmp_path / "d/scans/deep/er/still").mkdir(parents=True)
+    image, mask = ring(0)
+    header = pydicom.dcmread(write_dicom(folder / "a.dcm", image))
+    header.PixelAspectRatio = [2, 1]
+    header.save_as(folder / "a.dcm")
+    Image.fromarray(mask).save(tmp_path / "d/drawn.png")
+    (tmp_path / "d/dataset.yaml").write_text("spacing_mm: 0.02")
+    (tmp_path / "d/manifest.csv").write_text(
+        f"image,mask,patient,spacing_mm\nscans/deep/er/still/a.dcm,drawn.png,p,{listed}"
+    )
+    assert np.prod(examined(tmp_path / "d").cases[0].geometry.spacing) == pytest.approx(pixel)
+    predicted(results, tmp_path / "d" / named, tmp_path / "new")
+    (row,) = pl.read_csv(tmp_path / "new/measurements.csv").iter_rows(named=True)
+    pixels = np.count_nonzero(np.array(Image.open(tmp_path / "new/a.png")) == 1)
+    assert (row["lumen_area"], row["unit"]) == (pytest.approx(pixels * pixel), "mm2")

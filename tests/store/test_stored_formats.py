@@ -1,92 +1,90 @@
-"""Each folder in `stored` was written in that format, and must open in every later release.
+"""Each folder in `stored` was written by a release, and must open in every later one.
 
-Never remake one. Each holds the study of conftest.py, with fold 0 finished and one trial of fold 1
-stopped.
+Never remake one. `format1` and `format2` hold the study of conftest.py, with fold 0 finished and
+one trial of fold 1 stopped. `format2-kinds` holds those of kinds_of_data.py, with their reports.
 """
 
 import json
 import shutil
-import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import backlog, cli, report_text, run_in_process
+import SimpleITK as sitk
+from conftest import backlog, cli, predict, report_text, run_in_process
+from kinds_of_data import STUDIES, write_study
 
+import capsbench
 from capsbench.store.results import Results
+from capsbench.store.trials import TrialStore
 
-UPGRADED = {
-    "train": "{steps: 20, size: 16, recipe: paper}",
-    "split": "{folds: 2, test: {patients: 2}, order: largest_first}",
-}
+
+def copy_sample(name, folder):
+    return shutil.copytree(Path(__file__).parents[1] / "stored" / name, folder / "runs")
 
 
 @pytest.fixture(params=["format1", "format2"])
-def sample(request):
-    return request.param
+def runs(tmp_path, request):
+    return copy_sample(request.param, tmp_path)
 
 
-@pytest.fixture
-def runs(tmp_path, sample):
-    return shutil.copytree(Path(__file__).parents[1] / "stored" / sample, tmp_path / "runs")
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def test_its_results_report_and_predict(runs, data, tmp_path):
+def assert_predicts_its_stored_masks(results, images, to):
+    """Returns the warnings. Another processor may round a pixel or two differently."""
+    store, warnings = TrialStore.beside(results.folder), []
+    for trial in (trial for _, trial in results.plan.entries() if trial.finished):
+        warnings += predict(results, images, to / trial.id, trial.method, trial.fold)
+        stored, _ = store.evaluation(trial.stored_under, trial.evaluation).masks()
+        for name, mask in zip(results.plan.splits[trial.split].test, stored, strict=True):
+            (file,) = (to / trial.id).glob(f"{name}.*")
+            assert np.count_nonzero(sitk.GetArrayFromImage(sitk.ReadImage(file)) != mask) <= 2
+    assert to.exists()
+    return warnings
+
+
+def test_its_results_open_and_give_the_same_masks(runs, data, tmp_path):
+    before = contents(runs)
     assert "2 of 4 finished" in report_text(runs / "demo")
-    assert "1 will resume from a checkpoint" in cli("status", runs / "demo").stdout
-    assert cli("predict", runs / "demo", data, "--to", tmp_path / "new").returncode == 0
+    assert not assert_predicts_its_stored_masks(Results.open(runs / "demo"), data, tmp_path / "new")
+    for command in (["list", runs], ["logs", runs / "demo"], ["status", runs / "demo"]):
+        done = cli(*command)
+        assert done.returncode == 0 and "resume" not in done.stdout, done.stderr
+    assert contents(runs) == before
 
 
-def test_its_trials_are_reused_and_its_checkpoint_resumes(runs, study, sample):
-    before = Results.open(runs / "demo")
-    after = run_in_process(study(**UPGRADED) if sample == "format1" else study())
-    columns = [name for name in before.frames.columns if name not in ("trial", "evaluation")]
-    assert after.frames.filter(fold=0).select(columns).equals(before.frames.select(columns))
-    assert after.folds.filter(fold=0)["seconds"].equals(before.folds["seconds"])
-    assert sorted(after.folds.unique("trial")["resumed"]) == [0, 0, 0, 1]
+@pytest.mark.parametrize("kind", STUDIES)
+def test_every_kind_of_preparation_gives_the_same_masks_and_report_after_a_move(tmp_path, kind):
+    results = Results.open(copy_sample("format2-kinds", tmp_path) / kind)
+    write_study(tmp_path, kind)
+    warnings = assert_predicts_its_stored_masks(results, tmp_path / kind, tmp_path / "new")
+    assert any("cannot check that the code" in text for text in warnings) == (kind == "colour")
 
-
-@pytest.mark.parametrize("sample", ["format1"])
-def test_an_unedited_old_study_is_told_how_to_upgrade_and_replaces_nothing(runs, study):
-    before = {file: file.read_bytes() for file in (runs / "demo").iterdir()}
-    advice = "add `recipe: paper` under `train` and `order: largest_first` under `split`"
-    assert advice in cli("plan", study(), "--out", runs, "--no-estimate").stderr
-    with pytest.warns(UserWarning, match=f"{advice}.* go to .*demo-2"):
-        assert run_in_process(study()).folder == runs / "demo-2"
-    assert run_in_process(study()).folder == runs / "demo-2"
-    assert before == {file: file.read_bytes() for file in before}
-
-
-@pytest.mark.parametrize("sample", ["format1"])
-def test_old_results_are_replaced_only_after_the_whole_upgrade(runs, study, tmp_path):
-    stored = runs / "demo/study.json"
-    stored.write_text(json.dumps(json.loads(stored.read_text()) | {"folder": str(tmp_path)}))
-    with pytest.warns(UserWarning, match="add `recipe: paper` under `train` in"):
-        backlog(study(split=UPGRADED["split"]))
-    with pytest.warns(UserWarning, match="add `order: largest_first` under `split` in"):
-        backlog(study(train=UPGRADED["train"], split="{folds: 2, test: [p0]}"))
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert run_in_process(study(**UPGRADED)).folder == runs / "demo"
-
-
-OWN_CODE = """\
-from torch import nn
-class Tiny(nn.Sequential):
-    def __init__(self, classes, width=4):
-        super().__init__(nn.Conv2d(1, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, classes, 1))
-def power(scores, truth):
-    return (scores - truth).abs().pow(2).mean()
-"""
-
-
-@pytest.mark.parametrize(
-    ("loss", "old_id"),
-    [("nets:power", "7245e21baadbc5aa"), ("torch.nn:CrossEntropyLoss", "249dcbcf254c0e40")],
-)
-def test_unchanged_own_code_finds_its_format_1_trial(study, tmp_path, loss, old_id):
-    (tmp_path / "nets.py").write_text(OWN_CODE)
-    (folder := tmp_path / "runs/_store" / old_id).mkdir(parents=True)
-    (folder / "trial.json").touch()
-    path = study(
-        capsnet=f"{{model: nets:Tiny, loss: {loss}}}", unet="{model: nets:Tiny}", **UPGRADED
+    capsbench.report(results).save(tmp_path / "report.md")
+    reports = (path.read_text() for path in (results.folder / "report.md", tmp_path / "report.md"))
+    before, after = (text.partition("Reported with")[0] for text in reports)
+    assert after == before
+    capsbench.report(results, pictures=True, data={kind: tmp_path / kind}).save_figures(
+        tmp_path / "f"
     )
-    assert backlog(path).plan.cells[0].trials[0].finished
+    assert list(tmp_path.glob("f/contours*.png"))
+
+
+def test_an_old_network_is_exported(tmp_path):
+    folder = copy_sample("format2-kinds", tmp_path) / "ct"
+    done = cli("export", folder, "--to", tmp_path / "ct.onnx")
+    assert done.returncode == 0 and (tmp_path / "ct.onnx").exists(), done.stderr
+
+
+def test_a_run_says_that_it_trains_anew_and_leaves_the_old_results(runs, study, tmp_path):
+    before, path = contents(runs), study()
+    with pytest.warns(UserWarning, match="earlier release.* not reused.* go to .*demo-2"):
+        assert len(backlog(path).tasks) == 4
+    with pytest.warns(UserWarning, match="earlier release"):
+        assert run_in_process(path).folder == runs / "demo-2"
+    assert run_in_process(path).folder == runs / "demo-2"
+    assert json.loads((runs / "demo-2/study.json").read_text())["capsbench_format"] == 3
+    assert cli("clean", runs, "--yes").returncode == 0
+    assert before.items() <= contents(runs).items()

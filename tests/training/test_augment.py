@@ -4,13 +4,14 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from conftest import rings
+from conftest import prepared, rings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from capsbench.preparation.normalising import Normalisation, Normaliser
 from capsbench.training.augment import Augmenter, draw_transforms
 from capsbench.training.batches import draw_batches, draw_frames
-from capsbench.training.examples import prepare
+from capsbench.training.examples import Examples
 from capsbench.training.settings import RECIPES, Augment, Train
 
 STANDARD = Train.of(RECIPES["standard"] | {"size": 64})
@@ -18,7 +19,13 @@ STILL = Augment(rotate=0, flip=False)
 
 
 def examples(train, count=3):
-    return prepare(rings(range(count)), count, train, 3, torch.device("cpu"))
+    return Examples(*prepared(rings(range(count)), train), torch.device("cpu"))
+
+
+def batches(train, slices, seed, done=0, window=None):
+    return draw_batches(
+        train, slices, Normaliser(Normalisation([0.0], [1.0], [window])), seed, done
+    )
 
 
 def test_image_and_labels_turn_together_and_keep_their_shape_in_a_wide_frame():
@@ -49,7 +56,7 @@ def test_the_default_keeps_anatomy_upright():
 @pytest.mark.parametrize("key", [f.name for f in fields(Augment) if f.default == 0])
 def test_each_change_moves_the_labels_only_if_it_is_spatial(key):
     plain, changed = (
-        next(draw_batches(train := replace(STANDARD, augment=augment), examples(train), 0))
+        next(batches(train := replace(STANDARD, augment=augment), examples(train), 0))
         for augment in (STILL, replace(STILL, **{key: 0.2}))
     )
     assert not torch.allclose(plain[0], changed[0], atol=1e-3)
@@ -70,5 +77,16 @@ def test_each_pass_shows_every_frame(last_batch, sizes):
 @given(st.integers(0, 70), st.integers(1, 5), st.sampled_from(["short", "filled"]))
 def test_batches_go_on_from_any_step(done, batch, last_batch):
     frames = examples(train := replace(STANDARD, batch=batch, last_batch=last_batch))
-    wanted = next(islice(draw_batches(train, frames, 1), done, None))
-    assert all(map(torch.equal, next(draw_batches(train, frames, 1, done)), wanted))
+    wanted = next(islice(batches(train, frames, 1), done, None))
+    assert all(map(torch.equal, next(batches(train, frames, 1, done)), wanted))
+
+
+@pytest.mark.parametrize(("window", "background"), [(None, -7), ((-3, 3), 0)])
+def test_what_lies_outside_a_turned_frame_is_the_scans_background(window, background):
+    volume = np.full((3, 24, 24), -7, "f4")
+    volume[:, 9:15, 9:15] = 1
+    train = Train(size=24, batch=3, augment=Augment(rotate=180, shift=0.1))
+    slices = Examples(*prepared([(volume, np.uint8(volume > 0))], train), torch.device("cpu"))
+    for images, _ in islice(batches(train, slices, 0, window=window), 5):
+        corners = images[..., [0, 0, -1, -1], [0, -1, 0, -1]]
+        torch.testing.assert_close(corners, torch.full_like(corners, background))

@@ -5,20 +5,18 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from conftest import init, rings, run_in_process, write_pairs
+from conftest import init, member, prepared, rings, run_in_process, segment, write_pairs
 from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.models.outputs import Outputs
-from capsbench.prediction.inference import segment
-from capsbench.prediction.postprocess import Evaluate
+from capsbench.preparation import cache, resizing
+from capsbench.preparation.normalising import Normalisation, Normaliser
 from capsbench.preparation.resizing import one_hot, strongest, strongest_at
-from capsbench.training import examples, storage
-from capsbench.training.batches import draw_batches, extra_slices
-from capsbench.training.examples import prepare
+from capsbench.training import examples
+from capsbench.training.batches import draw_batches
 from capsbench.training.losses import LOSSES, without_ignored
 from capsbench.training.memory import MemoryMeter
-from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 
 CPU = torch.device("cpu")
@@ -31,8 +29,10 @@ def test_frames_on_disk_train_the_same_network(study, tmp_path, monkeypatch):
         unet="{model: unet_res, widths: [3, 4]}",
     )
     in_memory = run_in_process(path, tmp_path / "a")
-    monkeypatch.setattr(storage, "CPU_BYTES", 10_000)
-    assert isinstance(prepare(rings(range(9)), 9, Train(size=16), 3, CPU).images, storage.Spilled)
+    monkeypatch.setattr(examples, "CPU_BYTES", 10_000)
+    monkeypatch.setattr(cache, "MOST_MAPPED_BYTES", 2000)
+    held = examples.Examples(*prepared(rings(range(9)), Train(size=16)), CPU)
+    assert isinstance(held.images, examples.SlicesOnDisk)
     on_disk = run_in_process(path, tmp_path / "b")
     assert on_disk.folds["weights_hash"].equals(in_memory.folds["weights_hash"])
     assert on_disk.history.equals(in_memory.history)
@@ -41,26 +41,27 @@ def test_frames_on_disk_train_the_same_network(study, tmp_path, monkeypatch):
 def test_rare_slices_with_a_class_get_a_third_of_the_draws():
     frames = [(image, mask * (n == 4)) for n, (image, mask) in enumerate(rings(range(20)))]
     train = Train(size=16, batch=2)
-    held = prepare(frames, 20, train, 3, CPU)
-    held = held._replace(extra=extra_slices([mask.any() for _, mask in frames], train.batch))
-    truths = torch.cat([truth for _, truth in islice(draw_batches(train, held, 0), 15)])
+    volume = tuple(map(np.stack, zip(*frames, strict=True)))
+    held = examples.Examples(*prepared([volume], train), CPU)
+    batches = draw_batches(train, held, Normaliser(Normalisation([0.0], [1.0], [None])), 0)
+    truths = torch.cat([truth for _, truth in islice(batches, 15)])
     assert truths[:, 1].any((1, 2)).sum() == 1 + 10
 
 
 @given(st.integers(0, 99), st.integers(2, 9), st.integers(1, 4))
 def test_classes_in_parts_give_the_strongest_of_all(monkeypatch, seed, classes, at_once):
     scores = torch.randint(4, (1, classes, 5, 6), generator=torch.Generator().manual_seed(seed))
-    monkeypatch.setattr(examples, "SCORES_AT_ONCE", 30 * at_once)
+    monkeypatch.setattr(resizing, "SCORES_AT_ONCE", 30 * at_once)
     assert torch.equal(
         strongest_at(lambda some: scores[:, some], classes, (5, 6)), strongest(scores)
     )
 
 
 def test_memory_does_not_grow_with_classes_times_pixels(monkeypatch):
-    monkeypatch.setattr(examples, "SCORES_AT_ONCE", 2**20)
-    segmenter = Segmenter(torch.nn.Conv2d(1, 50, 1), Train(size=16), torch.rand(1, 1, 16, 16))
+    monkeypatch.setattr(resizing, "SCORES_AT_ONCE", 2**20)
+    members = [member(torch.nn.Conv2d(1, 50, 1))]
     image, meter = np.random.default_rng(0).random((1024, 1024), "f4"), MemoryMeter(CPU)
-    assert segment([image], [(segmenter, Evaluate())]).shape == image.shape
+    assert segment([image], members)[0].shape == image.shape
     assert meter.rise_mb() < 25 * image.nbytes / 1e6
 
 

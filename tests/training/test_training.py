@@ -1,26 +1,29 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from conftest import ring, rings
+from conftest import prepared, ring, rings, segment
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from capsbench import build_model
 from capsbench.models.outputs import Outputs
-from capsbench.prediction.inference import segment
-from capsbench.prediction.postprocess import Evaluate
+from capsbench.prediction.ensemble import Member
+from capsbench.prediction.trained import TrainedModel
+from capsbench.preparation.cases import fit_preparation
 from capsbench.preparation.resizing import one_hot, strongest
 from capsbench.training.batches import draw_batches
-from capsbench.training.examples import prepare, prepare_validation
+from capsbench.training.examples import Examples
 from capsbench.training.loop import DivergedError, Training
 from capsbench.training.losses import LOSSES, dice_ce_loss, generalized_dice_loss, spread_loss
 from capsbench.training.optimisers import build_schedule
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import RECIPES, Train
 from capsbench.training.step import Step
+from capsbench.training.validation import validation_dice
 
 CPU = torch.device("cpu")
 CAPSULES = {"model": "matwo", "shape": [3, 4]}
@@ -102,26 +105,34 @@ def test_schedules(schedule, shares):
 
 def parts(settings, train, loss, lr):
     torch.manual_seed(0)
-    examples = prepare(rings(range(8)), 8, train, 3, CPU)
-    segmenter = Segmenter(build_model(settings, 3), train, examples.images)
-    return segmenter, Step(segmenter, examples, train, loss, lr), draw_batches(train, examples, 0)
+    cases, form = prepared(rings(range(8)), train)
+    examples, preparation = (
+        Examples(cases, form, CPU),
+        fit_preparation(cases, form, train.normalisations(1)),
+    )
+    segmenter = Segmenter(build_model(settings, 3), preparation, CPU, train.precision)
+    batches = draw_batches(train, examples, segmenter.normaliser, 0)
+    return segmenter, Step(segmenter, examples, train, loss, lr), batches
 
 
 def trained(settings, train, loss, lr):
     segmenter, step, batches = parts(settings, train, loss, lr)
-    validation = prepare_validation(rings(range(8, 12)), train, 3, CPU)
-    loop = Training(segmenter, step, validation, train.validation_steps(8))
+    cases, _ = prepared(rings(range(8, 12)), train)
+    validate = partial(validation_dice, segmenter, cases, 3, train.validation == "resized")
+    loop = Training(segmenter, step, validate, train.validation_steps(8), train.weights == "best")
     assert list(loop.run(batches)) == list(range(1, train.steps + 1))
-    assert segmenter.dice(validation) == loop.kept.dice
+    assert validate() == loop.tested_epoch.dice
     return segmenter, loop
 
 
 @pytest.mark.parametrize(("settings", "loss"), [(CAPSULES, "spread"), (UNET, "generalized_dice")])
 def test_the_papers_recipe_learns_and_keeps_its_best_epoch(settings, loss):
     segmenter, loop = trained(settings, PAPER, loss, 5e-3)
-    assert min(loop.kept.dice) > 0.85
-    assert loop.kept.mean_dice == max(epoch.mean_dice for epoch in loop.history)
-    assert segmenter.mean == pytest.approx(np.mean([image for image, _ in rings(range(8))]), 1e-2)
+    assert min(loop.tested_epoch.dice) > 0.85
+    assert loop.tested_epoch.mean_dice == max(epoch.mean_dice for epoch in loop.history)
+    assert segmenter.normaliser.mean.item() == pytest.approx(
+        np.mean([image for image, _ in rings(range(8))]), 1e-2
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,9 +148,9 @@ def test_the_papers_recipe_learns_and_keeps_its_best_epoch(settings, loss):
 )
 def test_the_standard_recipe_learns_and_keeps_its_last_weights(settings, changes):
     segmenter, loop = trained(settings, replace(STANDARD, **changes), "dice_ce", 2e-2)
-    assert loop.kept is loop.history[-1] and min(loop.kept.dice) > 0.8
+    assert loop.tested_epoch is loop.history[-1] and min(loop.tested_epoch.dice) > 0.8
     image, mask = ring(99)
-    found = segment([image.astype("f4") / 255], [(segmenter, Evaluate())])
+    (found,) = segment([image.astype("f4") / 255], [Member(TrainedModel(None, 3, segmenter))])
     assert (found == mask).mean() > 0.9
 
 
