@@ -118,11 +118,11 @@ def _level_keypoints(pixels: np.ndarray, level: Level, stretch: float) -> Keypoi
     steps = level.step * (stretch * level.stretch) ** np.array([-1, 1])
     # The level reaches beyond the thumbnail, so that patches near the edge are whole.
     sizes = (SIDE / steps).round().astype(int) + 2 * (RADIUS - MARGIN)
-    places = [(np.arange(n) - (n - 1) / 2) * own for n, own in zip(sizes, steps, strict=True)]
+    places = [(np.arange(n) - (n - 1) / 2) * step for n, step in zip(sizes, steps, strict=True)]
     widths = np.sqrt(np.maximum((BLUR * steps) ** 2 - THUMBNAIL_BLUR**2, 0.25))
     down, along = (
-        sampling(own.clip(-SIDE / 2, SIDE / 2), width)
-        for own, width in zip(places, widths, strict=True)
+        sampling(axis.clip(-SIDE / 2, SIDE / 2), width)
+        for axis, width in zip(places, widths, strict=True)
     )
     planes = np.sqrt(down @ pixels @ along.T + 4)
     inner = slice(RADIUS - 2, 2 - RADIUS)
@@ -146,6 +146,6 @@ def keypoints(pixels: np.ndarray, aspects: np.ndarray) -> Keypoints:
         for images in blocks(np.flatnonzero(stretches == stretch).astype(np.int32), 32):
             planes = pixels[images].astype(np.float32)
             for level in FINE + COARSE:
-                own = _level_keypoints(planes, level, stretch)
-                found.append(own._replace(images=images[own.images]))
+                points = _level_keypoints(planes, level, stretch)
+                found.append(points._replace(images=images[points.images]))
     return Keypoints(*map(np.concatenate, zip(*found, strict=True)))

@@ -5,7 +5,9 @@ Texture is weighed equally everywhere, so that what a scanner draws on every fra
 fan's edge, counts little.
 """
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ from capsbench.data.duplicates.thumbnails import (
     unit_vectors,
 )
 
+VERSION = 5
+"""Part of the cache's key. Raise it when other pairs would be found."""
 ALIKE = 0.8
 """The correlation of texture from which two images count as copies."""
 LEAST_OVERLAP = 0.15
@@ -35,7 +39,8 @@ LEAST_TEXTURED = 0.06
 CANDIDATES = 3
 # Aligning costs far more than comparing, so only the likeliest pairs are aligned.
 ALIGNED_SHARE = 0.05
-BLOCK = 512
+SLICE_STEP = 5
+"""A prime, so that it also suits a copy with every second, third or fourth slice."""
 
 _FINE, _WIDE, _AROUND = (sampling(PLACES, width) for width in (0.7, 1.2, 2.0))
 _COARSE = sampling(np.linspace(-26, 26, 12), 3.0)
@@ -74,38 +79,38 @@ def _is_textured(smoothed: np.ndarray) -> np.ndarray:
     return mean - spread > 0.5 + 0.1 * mean
 
 
-def _similar_shapes(pixels: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Pair each image with its nearest of other owners. Those that stand out most come first."""
+def _similar_shapes(pixels: np.ndarray, owners: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Pair each query with its nearest images of other owners, those that stand out most first."""
     shapes = np.concatenate([unit_vectors(blurred(each, _COARSE)) for each in blocks(pixels)])
     found = []
-    for start in range(0, len(shapes), BLOCK):
-        likeness = shapes[start : start + BLOCK] @ shapes.T
-        np.putmask(likeness, owners[start : start + BLOCK, None] == owners, -2)
-        rows, nearest = np.arange(len(likeness)), []
+    for block in blocks(queries):
+        correlations = shapes[block] @ shapes.T
+        np.putmask(correlations, owners[block, None] == owners, -2)
+        rows, nearest = np.arange(len(block)), []
         for _ in range(CANDIDATES + 1):
-            others = likeness.argmax(1)
-            nearest.append((others, 1 - likeness[rows, others]))
-            likeness[rows, others] = -2
-        for others, distance in nearest[:-1]:
-            ends = np.sort([start + rows, others], axis=0)
-            found.append(np.stack([*ends, distance / (nearest[-1][1] + 1e-6)], 1)[distance < 1])
+            others = correlations.argmax(1)
+            nearest.append((others, 1 - correlations[rows, others]))
+            correlations[rows, others] = -2
+        _, usual_distance = nearest.pop()
+        for others, distance in nearest:
+            ends = np.sort([block, others], axis=0)
+            found.append(np.stack([*ends, distance / (usual_distance + 1e-6)], 1)[distance < 1])
     ranked = np.concatenate(found)
     pairs = ranked[np.argsort(ranked[:, 2], kind="stable"), :2].astype(np.int64)
     return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
 
 
 def _unaligned_scores(pixels: np.ndarray, pairs: np.ndarray) -> Scores:
-    textures = np.concatenate(
-        [(32 * _texture(blurred(b, _FINE))).clip(-127, 127).astype(np.int8) for b in blocks(pixels)]
-    )
-    scores = np.zeros(len(pairs))
-    for block, own in zip(blocks(pairs), blocks(scores), strict=True):
-        ours, theirs = (
-            textures[ends].reshape(len(block), -1).astype(np.float32) for ends in block.T
-        )
-        sizes = np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
-        own[:] = np.vecdot(ours, theirs) / np.maximum(sizes, 1)
-    return dict(zip(map(tuple, pairs.tolist()), scores.tolist(), strict=True))
+    textures = {}
+    for block in blocks(np.unique(pairs)):
+        scaled = 32 * _texture(blurred(pixels[block], _FINE))
+        textures.update(zip(block.tolist(), scaled.clip(-127, 127).astype(np.int8), strict=True))
+    scores = {}
+    for pair in pairs.tolist():
+        first, second = (textures[image].ravel().astype(np.float32) for image in pair)
+        length = math.sqrt((first @ first) * (second @ second))
+        scores[tuple(pair)] = float(first @ second) / max(length, 1)
+    return scores
 
 
 def _grid(places: np.ndarray) -> np.ndarray:
@@ -181,30 +186,63 @@ def _align_likeliest(
     least = max(effort.fewest_pairs, ALIGNED_SHARE * len(pixels))
     waiting = np.flatnonzero([scores.get(tuple(pair), 0) < ALIKE for pair in pairs.tolist()])
     for number, block in enumerate(blocks(waiting, 100), 1):
-        ends, own = pairs[block], maps[block]
+        ends, guesses = pairs[block], maps[block]
         # The closer view is laid onto the wider one, which has less detail.
-        swapped = np.abs(np.linalg.det(own)) < 1
-        ends[swapped], own[swapped] = ends[swapped, ::-1], np.linalg.pinv(own[swapped])
+        swapped = np.abs(np.linalg.det(guesses)) < 1
+        ends[swapped], guesses[swapped] = ends[swapped, ::-1], np.linalg.pinv(guesses[swapped])
         first, second = pixels[ends.T].astype(np.float32)
-        aligned = _aligned_likeness(first, second, own, effort)
+        aligned = _aligned_likeness(first, second, guesses, effort)
         for pair, score in zip(map(tuple, pairs[block].tolist()), aligned.tolist(), strict=True):
             scores[pair] = max(score, scores.get(pair, 0))
         if 100 * number >= least and not (aligned >= ALIKE).any():
             break
 
 
+def _spread_slices(count: int) -> np.ndarray:
+    """A few slices from all over a volume. Their shapes are compared with every other slice's."""
+    return np.unique((np.arange(SLICE_STEP) + 0.5) * count // SLICE_STEP).astype(int)
+
+
+def _key_slices(count: int, step: int) -> np.ndarray:
+    """Every `step`th slice, and as many in a row at the middle. Only these get keypoints.
+
+    However a copy is shifted or reversed, one slice of its row is a `step`th of the original.
+    """
+    offsets = np.arange(count) - count // 2
+    return np.flatnonzero((offsets % step == 0) | (np.abs(offsets) <= step // 2))
+
+
 def likeness(thumbnails: Sequence[Thumbnail], owners: np.ndarray) -> Scores:
     """Likely pairs of images with different owners, each with the correlation of their texture."""
-    pixels, aspects = map(np.array, zip(*thumbnails, strict=True))
-    pairs = _similar_shapes(pixels, owners)
+    return _scan_scores([[each] for each in thumbnails], owners)
+
+
+def _scan_scores(scans: Sequence[Thumbnails], owners: np.ndarray) -> Scores:
+    """Likely pairs of scans with different owners, each with the best score of two slices."""
+    counts = [len(scan) for scan in scans]
+    scan_of = np.repeat(np.arange(len(scans)), counts)
+    owners = owners[scan_of]
+    if len(np.unique(owners)) < 2:
+        return {}
+    pixels = np.array([image.pixels for scan in scans for image in scan])
+    aspects = np.array([image.aspect for scan in scans for image in scan])
+    # A scan that is too short for a row, such as a 2D image, could be any slice of another.
+    step = 1 if any(0 < count < SLICE_STEP for count in counts) else SLICE_STEP
+    spans = [(end - count, count) for end, count in zip(accumulate(counts), counts) if count]
+    queries = np.concatenate([start + _spread_slices(count) for start, count in spans])
+    keys = np.concatenate([start + _key_slices(count, step) for start, count in spans])
+
+    pairs = _similar_shapes(pixels, owners, queries)
     scores = _unaligned_scores(pixels, pairs)
     unmoved = np.tile(np.eye(3, dtype=np.float32), (len(pairs), 1, 1))
     _align_likeliest(pixels, pairs, unmoved, scores, _FROM_SHAPES)
-    _align_likeliest(pixels, *matching_pairs(pixels, aspects, owners), scores, _FROM_KEYPOINTS)
-    return scores
+    pairs, maps = matching_pairs(pixels[keys], aspects[keys], owners[keys])
+    _align_likeliest(pixels, keys[pairs], maps, scores, _FROM_KEYPOINTS)
+    # In rising order, so that the best score of two scans is the one that stays.
+    ranked = sorted(scores, key=scores.__getitem__)
+    return {(int(scan_of[a]), int(scan_of[b])): scores[a, b] for a, b in ranked}
 
 
 def near_copy_pairs(scans: Sequence[Thumbnails], owners: np.ndarray) -> list[tuple[int, int]]:
     """The scans of different owners that are near-copies, as sorted pairs of their places."""
-    scores = likeness([scan[0] for scan in scans], owners)
-    return sorted(pair for pair, score in scores.items() if score >= ALIKE)
+    return sorted(pair for pair, score in _scan_scores(scans, owners).items() if score >= ALIKE)

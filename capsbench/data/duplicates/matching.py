@@ -42,7 +42,7 @@ def _cells(
     for cell in (members[nearest == number] for number in np.unique(nearest)):
         # Captions and the like are the same in many images, and cannot be split by their looks.
         is_stuck = len(cell) > 0.9 * len(members)
-        for part in np.array_split(cell, 1 + is_stuck):
+        for part in np.array_split(cell, 2 if is_stuck else 1):
             yield from _cells(descriptors, part, random)
 
 
@@ -51,12 +51,12 @@ def _matches(descriptors: np.ndarray, is_coarse: np.ndarray, owners: np.ndarray)
     found, random = [np.zeros((0, 2), int)], np.random.default_rng(0)
     for cell in _cells(descriptors, np.argsort(owners, kind="stable"), random):
         others, theirs = descriptors[cell].T.astype(np.float32, order="C"), owners[cell]
-        for own in blocks(np.flatnonzero(is_coarse[cell]), 64):
-            likeness, ours = others[:, own].T @ others, theirs[own]
+        for queries in blocks(np.flatnonzero(is_coarse[cell]), 64):
+            likeness, ours = others[:, queries].T @ others, theirs[queries]
             shared = slice(*np.searchsorted(theirs, [ours[0], ours[-1] + 1]))
             likeness[:, shared][ours[:, None] == theirs[shared]] = -np.inf
             nearest = likeness.argmax(1)
-            found.append(cell[np.stack([own, nearest], 1)[ours != theirs[nearest]]])
+            found.append(cell[np.stack([queries, nearest], 1)[ours != theirs[nearest]]])
     return np.concatenate(found)
 
 
@@ -80,8 +80,8 @@ def matching_pairs(
     counts = counts.clip(max=MOST_MATCHES)
     pairs, maps, votes = [np.zeros((0, 2), int)], [np.zeros((0, 3, 3), np.float32)], [np.zeros(0)]
     for count in np.unique(counts[counts > 1]):
-        for own in blocks(starts[counts == count], 1024):
-            ends = matches[own[:, None] + np.arange(count)]
+        for block in blocks(starts[counts == count], 1024):
+            ends = matches[block[:, None] + np.arange(count)]
             fitted, agreeing = _agreed_maps(*frames[np.moveaxis(ends, 2, 0)].astype(np.float32))
             pairs.append(images[ends[:, 0]])
             maps.append(fitted)

@@ -9,6 +9,8 @@ from PIL import Image
 SIDE = 64
 PLACES = np.arange(SIDE, dtype=np.float32) - (SIDE - 1) / 2
 """Where a thumbnail's rows and columns lie, measured from its centre."""
+NEARLY_EMPTY = 0.15
+"""A slice's mean distance from its median grey, as a share of that of the volume's fullest."""
 
 
 class Thumbnail(NamedTuple):
@@ -18,14 +20,37 @@ class Thumbnail(NamedTuple):
     """The image's height over its width."""
 
 
+Thumbnails = list[Thumbnail]
+"""What stands for one scan in the search: 4 kB for each slice that shows something."""
+
+
+def thumbnails_of(grey: np.ndarray) -> Thumbnails:
+    """Of a 2D image, or of a volume as (slices, rows, columns), without its nearly empty slices."""
+    rows, columns = grey.shape[-2:]
+    slices = [_shrunk(image) for image in grey.reshape(-1, rows, columns)]
+    contents = [np.abs(image - np.median(image)).mean() for image in slices]
+    least = NEARLY_EMPTY * max(contents)
+    return [
+        Thumbnail(_as_bytes(image), rows / columns)
+        for image, content in zip(slices, contents, strict=True)
+        if content > least
+    ]
+
+
 def thumbnail(image: np.ndarray) -> Thumbnail:
-    factors = [max(1, side // (2 * SIDE)) for side in image.shape[::-1]]
-    reduced = Image.fromarray(image).reduce((factors[0], factors[1]))
-    box = (0, 0, image.shape[1] / factors[0], image.shape[0] / factors[1])
-    small = np.asarray(reduced.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box))
-    low, high = small.min(), small.max()
-    pixels = ((small - low) * (255 / (high - low or 1)) + 0.5).astype(np.uint8)
-    return Thumbnail(pixels, image.shape[0] / image.shape[1])
+    return Thumbnail(_as_bytes(_shrunk(image)), image.shape[0] / image.shape[1])
+
+
+def _shrunk(image: np.ndarray) -> np.ndarray:
+    down, along = (max(1, side // (2 * SIDE)) for side in image.shape)
+    reduced = Image.fromarray(np.asarray(image, np.float32)).reduce((along, down))
+    box = (0, 0, image.shape[1] / along, image.shape[0] / down)
+    return np.asarray(reduced.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box))
+
+
+def _as_bytes(image: np.ndarray) -> np.ndarray:
+    low, high = image.min(), image.max()
+    return ((image - low) * (255 / (high - low or 1)) + 0.5).astype(np.uint8)
 
 
 def sampling(places: np.ndarray, width: float | np.ndarray) -> np.ndarray:
@@ -49,12 +74,3 @@ def unit_vectors(planes: np.ndarray) -> np.ndarray:
 
 def blocks(array: np.ndarray, size: int = 128) -> Iterator[np.ndarray]:
     return (array[start : start + size] for start in range(0, len(array), size))
-
-
-Thumbnails = list[Thumbnail]
-"""What stands for one scan in the search."""
-
-
-def thumbnails_of(grey: np.ndarray) -> Thumbnails:
-    """Of a 2D image, or of a volume as (slices, rows, columns)."""
-    return [thumbnail(grey if grey.ndim == 2 else grey[len(grey) // 2])]
