@@ -1,14 +1,11 @@
 """Find the images that show the same scan, though cropped, turned, mirrored, resized or brightened.
 
-Coarse shapes and keypoints propose likely pairs. Each pair is aligned, and fine texture decides.
+Keypoints propose likely pairs. Each pair is aligned, and fine texture decides.
 Texture is weighed equally everywhere, so that what a scanner draws on every frame, such as the
 fan's edge, counts little.
 """
 
-import math
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import map_coordinates
@@ -36,27 +33,18 @@ LEAST_CROP = 0.05
 MOSTLY = 0.7
 LEAST_TEXTURED = 0.06
 """The share that must also have texture, since any two plain circles or boxes can be aligned."""
-CANDIDATES = 3
-# Aligning costs far more than comparing, so only the likeliest pairs are aligned.
-ALIGNED_SHARE = 0.05
+# Aligning costs far more than matching, so only the likeliest pairs are aligned.
+ALIGNED_SHARE, FEWEST_ALIGNED, BATCH = 0.05, 1400, 100
+STAGES = [(1.8, 3), (1.0, 2)]
+"""Of an alignment: the blur, and the step between the compared points."""
+ROUNDS = 4
 SLICE_STEP = 5
 """A prime, so that it also suits a copy with every second, third or fourth slice."""
+ROW_STEP = 6 * SLICE_STEP
 
 _FINE, _WIDE, _AROUND = (sampling(PLACES, width) for width in (0.7, 1.2, 2.0))
-_COARSE = sampling(np.linspace(-26, 26, 12), 3.0)
 
 Scores = dict[tuple[int, int], float]
-
-
-class _Effort(NamedTuple):
-    fewest_pairs: int
-    stages: list[tuple[float, int, int]]
-    """The blur, the step between the compared points, and the rounds of each."""
-
-
-_FROM_SHAPES = _Effort(400, [(3.0, 4, 4), (1.8, 3, 3), (1.0, 2, 3)])
-# These maps start close, and a wide blur would pull them off at a crop's edges.
-_FROM_KEYPOINTS = _Effort(1000, [(1.8, 3, 4), (1.0, 2, 4)])
 
 
 def _texture(smoothed: np.ndarray) -> np.ndarray:
@@ -79,40 +67,6 @@ def _is_textured(smoothed: np.ndarray) -> np.ndarray:
     return mean - spread > 0.5 + 0.1 * mean
 
 
-def _similar_shapes(pixels: np.ndarray, owners: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """Pair each query with its nearest images of other owners, those that stand out most first."""
-    shapes = np.concatenate([unit_vectors(blurred(each, _COARSE)) for each in blocks(pixels)])
-    found = []
-    for block in blocks(queries):
-        correlations = shapes[block] @ shapes.T
-        np.putmask(correlations, owners[block, None] == owners, -2)
-        rows, nearest = np.arange(len(block)), []
-        for _ in range(CANDIDATES + 1):
-            others = correlations.argmax(1)
-            nearest.append((others, 1 - correlations[rows, others]))
-            correlations[rows, others] = -2
-        _, usual_distance = nearest.pop()
-        for others, distance in nearest:
-            ends = np.sort([block, others], axis=0)
-            found.append(np.stack([*ends, distance / (usual_distance + 1e-6)], 1)[distance < 1])
-    ranked = np.concatenate(found)
-    pairs = ranked[np.argsort(ranked[:, 2], kind="stable"), :2].astype(np.int64)
-    return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
-
-
-def _unaligned_scores(pixels: np.ndarray, pairs: np.ndarray) -> Scores:
-    textures = {}
-    for block in blocks(np.unique(pairs)):
-        scaled = 32 * _texture(blurred(pixels[block], _FINE))
-        textures.update(zip(block.tolist(), scaled.clip(-127, 127).astype(np.int8), strict=True))
-    scores = {}
-    for pair in pairs.tolist():
-        first, second = (textures[image].ravel().astype(np.float32) for image in pair)
-        length = math.sqrt((first @ first) * (second @ second))
-        scores[tuple(pair)] = float(first @ second) / max(length, 1)
-    return scores
-
-
 def _grid(places: np.ndarray) -> np.ndarray:
     """(3, rows, columns): each point's row, its column and 1."""
     return np.stack(np.broadcast_arrays(places[:, None], places, np.float32(1)))
@@ -129,46 +83,40 @@ def _warped(
     return values, (np.abs(there) < SIDE / 2 - 2).all(0)
 
 
-def _aligned_likeness(
-    first: np.ndarray, second: np.ndarray, maps: np.ndarray, effort: _Effort
-) -> np.ndarray:
-    """Refine the maps by Lucas and Kanade's method, then correlate the overlapping textures."""
+def _smoothed(planes: np.ndarray, maps: np.ndarray, width: float) -> np.ndarray:
+    """Blur the planes so that they have a blur of this width once they are warped."""
+    zooms = np.linalg.norm(maps[:, :2, :2], axis=2).clip(0.5, 4)[..., None, None]
+    matrices = sampling(PLACES, width * zooms)
+    return matrices[:, 0] @ planes @ matrices[:, 1].mT
 
-    def smoothed(width: float) -> np.ndarray:
-        """The second images, as blurred as the first are at this width."""
-        zooms = np.linalg.norm(maps[:, :2, :2], axis=2).clip(0.5, 4)[..., None, None]
-        matrices = sampling(PLACES, width * zooms)
-        return matrices[:, 0] @ second @ matrices[:, 1].mT
 
-    for width, step, rounds in effort.stages:
+def _refined(first: np.ndarray, second: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Improve the maps from the first images to the second, by Lucas and Kanade's method."""
+    count = len(maps)
+    for width, step in STAGES:
         places = PLACES[2:-2:step]
-        wanted, source, grid = (
-            blurred(first, sampling(places, width)),
-            smoothed(width),
-            _grid(places),
-        )
-        for _ in range(rounds):
+        wanted, source = blurred(first, sampling(places, width)), _smoothed(second, maps, width)
+        grid, limits = _grid(places), width / np.array([SIDE / 2, SIDE / 2, 1])
+        for _ in range(ROUNDS):
             found, overlap = _warped(source, maps, grid)
-            gradients = np.gradient(found, step, axis=(1, 2))
-            # The last three terms let the grey levels differ by a curve.
-            terms = [
-                *(slope * axis for slope in gradients for axis in grid),
-                found**0,
-                found,
-                found**2 / 255,
+            motion = [
+                slope * axis for slope in np.gradient(found, step, axis=(1, 2)) for axis in grid
             ]
+            grey_curve = [np.ones_like(found), found, found**2 / 255]
             # A turned copy has empty corners, which must not pull on the map.
             weights = overlap & ((found > 2) == (wanted > 2))
-            slopes = (
-                (np.stack(terms, 1) * weights[:, None]).reshape(len(first), 9, -1).astype(float)
-            )
-            errors = slopes @ (wanted - found).reshape(len(first), -1, 1)
-            change = np.linalg.solve(slopes @ slopes.mT + np.eye(9), errors)[:, :6].reshape(
-                -1, 2, 3
-            )
-            limits = width / np.array([SIDE / 2, SIDE / 2, 1])
-            maps = maps + (maps[..., :2] @ change.clip(-limits, limits)).astype(np.float32)
-    found, overlap = _warped(smoothed(0.6), maps, _grid(PLACES))
+            terms = np.stack(motion + grey_curve, 1) * weights[:, None]
+            terms = terms.reshape(count, 9, -1).astype(float)
+            errors = terms @ (wanted - found).reshape(count, -1, 1)
+            solution = np.linalg.solve(terms @ terms.mT + np.eye(9), errors)
+            change = solution[:, :6].reshape(count, 2, 3).clip(-limits, limits)
+            maps = maps + (maps[..., :2] @ change).astype(np.float32)
+    return maps
+
+
+def _correlations(first: np.ndarray, second: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Of the textures where the images overlap, or 0 if that is too little to tell."""
+    found, overlap = _warped(_smoothed(second, maps, 0.6), maps, _grid(PLACES))
     wanted = blurred(first, _FINE)
     ours, theirs = (unit_vectors(_texture(each) * overlap) for each in (wanted, found))
     textured = (_is_textured(wanted) & overlap).mean((1, 2))
@@ -176,73 +124,52 @@ def _aligned_likeness(
     is_crop = shared * np.abs(np.linalg.det(maps)) > MOSTLY
     is_enough = shared > np.where(is_crop, LEAST_CROP, LEAST_OVERLAP)
     is_enough &= textured > np.minimum(LEAST_TEXTURED, shared / 2)
-    return (ours * theirs).sum(1) * is_enough
-
-
-def _align_likeliest(
-    pixels: np.ndarray, pairs: np.ndarray, maps: np.ndarray, scores: Scores, effort: _Effort
-) -> None:
-    """Add to `scores`, from the first pair on, until a hundred pairs in a row hold no copy."""
-    least = max(effort.fewest_pairs, ALIGNED_SHARE * len(pixels))
-    waiting = np.flatnonzero([scores.get(tuple(pair), 0) < ALIKE for pair in pairs.tolist()])
-    for number, block in enumerate(blocks(waiting, 100), 1):
-        ends, guesses = pairs[block], maps[block]
-        # The closer view is laid onto the wider one, which has less detail.
-        swapped = np.abs(np.linalg.det(guesses)) < 1
-        ends[swapped], guesses[swapped] = ends[swapped, ::-1], np.linalg.pinv(guesses[swapped])
-        first, second = pixels[ends.T].astype(np.float32)
-        aligned = _aligned_likeness(first, second, guesses, effort)
-        for pair, score in zip(map(tuple, pairs[block].tolist()), aligned.tolist(), strict=True):
-            scores[pair] = max(score, scores.get(pair, 0))
-        if 100 * number >= least and not (aligned >= ALIKE).any():
-            break
-
-
-def _spread_slices(count: int) -> np.ndarray:
-    """A few slices from all over a volume. Their shapes are compared with every other slice's."""
-    return np.unique((np.arange(SLICE_STEP) + 0.5) * count // SLICE_STEP).astype(int)
-
-
-def _key_slices(count: int, step: int) -> np.ndarray:
-    """Every `step`th slice, and as many in a row at the middle. Only these get keypoints.
-
-    However a copy is shifted or reversed, one slice of its row is a `step`th of the original.
-    """
-    offsets = np.arange(count) - count // 2
-    return np.flatnonzero((offsets % step == 0) | (np.abs(offsets) <= step // 2))
+    # Images that fit as they are, to half a pixel, need no such proof.
+    is_unmoved = (np.abs(maps - np.eye(3)) @ [SIDE / 2, SIDE / 2, 1]).max(1) < 0.5
+    return np.where(is_enough | is_unmoved, np.vecdot(ours, theirs), 0)
 
 
 def likeness(thumbnails: Sequence[Thumbnail], owners: np.ndarray) -> Scores:
-    """Likely pairs of images with different owners, each with the correlation of their texture."""
-    return _scan_scores([[each] for each in thumbnails], owners)
+    """Likely pairs of images with different owners, each with the correlation of their texture.
+
+    The likeliest are aligned first, until a whole batch holds no copy.
+    """
+    pixels, aspects = map(np.array, zip(*thumbnails, strict=True))
+    pairs, maps = matching_pairs(pixels, aspects, owners)
+    scores: Scores = {}
+    for batch, guesses in zip(blocks(pairs, BATCH), blocks(maps, BATCH), strict=True):
+        # The closer view is laid onto the wider one, which has less detail.
+        swapped = np.abs(np.linalg.det(guesses)) < 1
+        guesses[swapped] = np.linalg.pinv(guesses[swapped])
+        ends = np.where(swapped[:, None], batch[:, ::-1], batch)
+        first, second = pixels[ends.T].astype(np.float32)
+        correlations = _correlations(first, second, _refined(first, second, guesses))
+        scores.update(zip(map(tuple, batch.tolist()), correlations.tolist(), strict=True))
+        is_enough = len(scores) >= max(FEWEST_ALIGNED, ALIGNED_SHARE * len(pixels))
+        if is_enough and correlations.max() < ALIKE:
+            break
+    return scores
 
 
-def _scan_scores(scans: Sequence[Thumbnails], owners: np.ndarray) -> Scores:
-    """Likely pairs of scans with different owners, each with the best score of two slices."""
-    counts = [len(scan) for scan in scans]
-    scan_of = np.repeat(np.arange(len(scans)), counts)
-    owners = owners[scan_of]
-    if len(np.unique(owners)) < 2:
-        return {}
-    pixels = np.array([image.pixels for scan in scans for image in scan])
-    aspects = np.array([image.aspect for scan in scans for image in scan])
-    # A scan that is too short for a row, such as a 2D image, could be any slice of another.
-    step = 1 if any(0 < count < SLICE_STEP for count in counts) else SLICE_STEP
-    spans = [(end - count, count) for end, count in zip(accumulate(counts), counts) if count]
-    queries = np.concatenate([start + _spread_slices(count) for start, count in spans])
-    keys = np.concatenate([start + _key_slices(count, step) for start, count in spans])
+def _compared_slices(scan: Thumbnails) -> Thumbnails:
+    """Every fifth slice, and five in a row at the middle and at intervals from there.
 
-    pairs = _similar_shapes(pixels, owners, queries)
-    scores = _unaligned_scores(pixels, pairs)
-    unmoved = np.tile(np.eye(3, dtype=np.float32), (len(pairs), 1, 1))
-    _align_likeliest(pixels, pairs, unmoved, scores, _FROM_SHAPES)
-    pairs, maps = matching_pairs(pixels[keys], aspects[keys], owners[keys])
-    _align_likeliest(pixels, keys[pairs], maps, scores, _FROM_KEYPOINTS)
-    # In rising order, so that the best score of two scans is the one that stays.
-    ranked = sorted(scores, key=scores.__getitem__)
-    return {(int(scan_of[a]), int(scan_of[b])): scores[a, b] for a, b in ranked}
+    However a copy is shifted or reversed, each of its rows meets a fifth slice of the original.
+    """
+    return [
+        image
+        for offset, image in enumerate(scan, -(len(scan) // 2))
+        if offset % SLICE_STEP == 0 or (offset + SLICE_STEP // 2) % ROW_STEP < SLICE_STEP
+    ]
 
 
 def near_copy_pairs(scans: Sequence[Thumbnails], owners: np.ndarray) -> list[tuple[int, int]]:
     """The scans of different owners that are near-copies, as sorted pairs of their places."""
-    return sorted(pair for pair, score in _scan_scores(scans, owners).items() if score >= ALIKE)
+    # A scan that is too short for a row, such as a 2D image, could be any slice of another.
+    if all(len(scan) >= SLICE_STEP for scan in scans if scan):
+        scans = [_compared_slices(scan) for scan in scans]
+    scan_of = [place for place, scan in enumerate(scans) for _ in scan]
+    if len(np.unique(owners[scan_of])) < 2:
+        return []
+    scores = likeness([image for scan in scans for image in scan], owners[scan_of])
+    return sorted({(scan_of[a], scan_of[b]) for (a, b), score in scores.items() if score >= ALIKE})

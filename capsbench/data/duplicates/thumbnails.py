@@ -9,7 +9,7 @@ from PIL import Image
 SIDE = 64
 PLACES = np.arange(SIDE, dtype=np.float32) - (SIDE - 1) / 2
 """Where a thumbnail's rows and columns lie, measured from its centre."""
-NEARLY_EMPTY = 0.15
+NEARLY_EMPTY = 0.25
 """A slice's mean distance from its median grey, as a share of that of the volume's fullest."""
 
 
