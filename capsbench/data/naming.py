@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -13,10 +13,7 @@ _MASK_WORD = re.compile(
     r"masks?|labels?|gts?|segs?|segm|segmentations?|annotations?|anno|manual|truth|groundtruths?"
     r"|contours?|lum"
 )
-
-
 IMAGE_WORD = re.compile(r"images?|imgs?|imaging|scans?|frames?|volumes?")
-
 
 Words = tuple[str, ...]
 
@@ -31,29 +28,41 @@ def file_stem(path: Path) -> str:
     return path.stem.removeprefix("lum_") if path.suffix == ".txt" else without_suffix(path).name
 
 
+def _endings(name: str) -> list[str]:
+    """A path in lower case and without its suffix, then with each leading folder removed."""
+    path = Path(name.replace("\\", "/").lower())
+    parts = without_suffix(path).parts if path.name else ()
+    return ["/".join(parts[depth:]) for depth in range(len(parts))]
+
+
+def names_of(image: Path, *others: str) -> list[str]:
+    """The names that a table or a list may use for an image, the most exact first."""
+    names = _endings(image.as_posix())
+    names.append(names[-1].removesuffix("_0000"))
+    return names + [name for other in others for name in _endings(other)[:1]]
+
+
+def known_ending(text: str, known: set[str]) -> str:
+    """The known name that a path ends in, or an empty string."""
+    return next((name for name in _endings(text) if name in known), "")
+
+
+def _is_in_mask_folder(path: Path) -> bool:
+    """The innermost folder that says what it holds decides."""
+    for name in map(words, path.parent.parts[::-1]):
+        if any(map(_MASK_WORD.fullmatch, name)) and not {"and", "with", "without", "no"} & {*name}:
+            return True
+        if any(map(IMAGE_WORD.fullmatch, name)):
+            break
+    return False
+
+
 def _named_like_masks(files: Sequence[Path], ignored: set[str]) -> Iterator[set[Path]]:
-    """By folder name, by a word such as 'mask' that is not `ignored`, and by a suffix."""
-
-    def is_of_masks(folder: str) -> bool:
-        own = words(folder)
-        return any(map(_MASK_WORD.fullmatch, own)) and not {"and", "with", "without", "no"} & {*own}
-
-    def is_in_mask_folder(path: Path) -> bool:
-        # The innermost folder that says what it holds.
-        for folder in path.parent.parts[::-1]:
-            if is_of_masks(folder) or any(map(IMAGE_WORD.fullmatch, words(folder))):
-                return is_of_masks(folder)
-        return False
-
+    """By folder name, by a word such as 'mask' that is not `ignored`, and by an extra ending."""
+    yield set(filter(_is_in_mask_folder, files))
+    yield {p for p in files if any(map(_MASK_WORD.fullmatch, set(words(p.name)) - ignored))}
     stems = {path.with_name(file_stem(path)) for path in files}
-    tests: list[Callable[[Path], bool]] = [
-        is_in_mask_folder,
-        lambda path: any(map(_MASK_WORD.fullmatch, set(words(path.name)) - ignored)),
-        lambda path: any(
-            path.with_name(each) in stems for each in shortened_stems(file_stem(path))
-        ),
-    ]
-    return (set(filter(test, files)) for test in tests)
+    yield {p for p in files if stems & set(map(p.with_name, shortened_stems(file_stem(p))))}
 
 
 def masks_among(files: Sequence[Path]) -> set[Path]:
@@ -102,7 +111,8 @@ def by_modality(files: Sequence[Path], marks: Sequence[str]) -> list[tuple[Path,
 
 def examples(files: Sequence[Path]) -> str:
     """Name up to four of the files, from the folders that hold the most."""
+    if len(files) <= 4:
+        return ", ".join(path.as_posix() for path in files)
     counts = Counter(path.parent for path in files)
-    first = {path.parent: path for path in files[::-1]}
-    named = files if len(files) <= 4 else [first[folder] for folder, _ in counts.most_common(4)]
-    return f"{'such as ' * (len(named) < len(files))}{', '.join(p.as_posix() for p in named)}"
+    first = {path.parent: path.as_posix() for path in files[::-1]}
+    return f"such as {', '.join(first[folder] for folder, _ in counts.most_common(4))}"

@@ -37,23 +37,21 @@ class Choices:
     @property
     def settings(self) -> dict[str, Any]:
         """The options that are written to dataset.yaml."""
-        outlines = "fill" if self.fill else "keep" if self.keep_outlines else None
-        ignore = int(self.ignore) if self.ignore and self.ignore.isdecimal() else self.ignore
-        given = {
-            "outlines": outlines,
-            "threshold": self.threshold,
-            "invert": self.invert,
-            "palette": self.palette,
-        }
-        return {key: value for key, value in given.items() if value} | (
-            {} if ignore is None else {"ignore": ignore}
-        )
+        settings: dict[str, Any] = {}
+        if self.fill or self.keep_outlines:
+            settings["outlines"] = "fill" if self.fill else "keep"
+        for key in ("threshold", "invert", "palette"):
+            if value := getattr(self, key):
+                settings[key] = value
+        if self.ignore is not None:
+            settings["ignore"] = int(self.ignore) if self.ignore.isdecimal() else self.ignore
+        return settings
 
     @property
     def lists_files(self) -> bool:
         """Whether any option affects which files or columns the manifest lists."""
-        rules = {"fill": False, "keep_outlines": False, "threshold": False, "invert": False}
-        return replace(self, ignore=None, palette=None, **rules) != Choices()  # type: ignore[arg-type]
+        files = (self.images, self.masks, self.exclude, self.unmasked)
+        return any((*files, self.patient, self.one_file_a_patient, self.table, self.column))
 
     def laid_over(self, description: Description) -> Description:
         settings = {key: mask_value(value) for key, value in self.settings.items()}
@@ -80,6 +78,9 @@ class Choices:
         arguments = ["capsbench", "init", str(data)]
         for field in fields(self):
             option, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
-            for each in value if isinstance(value, tuple) else [value] * bool(value):
-                arguments += [option] if each is True else [option, str(each)]
+            if value is True:
+                arguments.append(option)
+            elif value:
+                for each in value if isinstance(value, tuple) else [value]:
+                    arguments += [option, str(each)]
         return join(arguments)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from capsbench.data.naming import (
@@ -14,62 +14,28 @@ from capsbench.data.naming import (
     shortened_stems,
     words,
 )
-from capsbench.data.splits.folds import PARTS
+from capsbench.discovery.official_split import part_of
 
-_PARTS = PARTS | {"tr": "train", "ts": "test"}
 _FILLER = re.compile(r"sets?|data|dataset|inputs?|raw|original|png|jpe?g|tiff?|dcm|dicom|nifti")
 
-
-def _own_words(ours: Iterable[Words], theirs: Iterable[Words]) -> set[str]:
-    """The words that are frequent in `ours` and absent from `theirs`."""
-    ours, others = list(ours), {word for each in theirs for word in each}
-    counts = Counter(word for each in ours for word in set(each) if word not in others)
-    return {
-        word
-        for word, count in counts.items()
-        if count == len(ours) or (count > 0.25 * len(ours) and count > 1 and not word.isdecimal())
-    }
+Keys = dict[Path, list[Hashable]]
+"""For each file, what it is matched by, the most exact first."""
 
 
 def match(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, list[Path]]:
     """For each mask, list the images that it may belong to. Paths are relative to the data."""
-    folders = [{path: words(str(path.parent)) for path in side} for side in (images, masks)]
-    vocabulary = set.intersection(*({w for each in f.values() for w in each} for f in folders))
-    vocabulary -= common_words(folders[0].values()) | common_words(folders[1].values())
-
-    def place(path: Path) -> Words:
-        return tuple(word for word in words(str(path.parent)) if word in vocabulary)
-
-    names = [{path: words(file_stem(path)) for path in side} for side in (images, masks)]
-    marks = [_own_words(names[n].values(), names[1 - n].values()) for n in (0, 1)]
-
-    def without_marks(path: Path, side: int) -> list[object]:
-        own = names[side][path]
-        kept = tuple(word for word in own if word not in marks[side])
-        # The 1 of 'manual1' belongs to that word.
-        is_numbered = side and len(own) > 2 and own[-2] in marks[side]
-        return [kept, kept[:-1]] if is_numbered and own[-1] not in marks[side] else [kept]
-
-    middles = [dict(zip(own, differing_words(list(own.values())), strict=True)) for own in names]
-
-    def middle(path: Path, side: int) -> list[object]:
-        return [own] if (own := middles[side][path]) else []
-
-    def named(path: Path, side: int) -> list[object]:
-        stem = file_stem(path).lower()
-        return [stem, *shortened_stems(stem)] if side else [stem]
-
+    places = _places(images, masks)
     best: dict[Path, list[Path]] = {}
-    # By the image's whole name; by what varies in both names; and by the folder alone.
-    for keys in (named, middle, without_marks, lambda path, side: [None] * bool(place(path))):
-        by_key: dict[object, list[Path]] = {}
-        for image in images:
-            for key in keys(image, 0):
-                by_key.setdefault((place(image), key), []).append(image)
+    for image_keys, mask_keys in _rules(images, masks, places):
+        by_key: dict[Hashable, list[Path]] = {}
+        for image, keys in image_keys.items():
+            for key in keys:
+                by_key.setdefault((places[image], key), []).append(image)
         found = {
-            mask: next(filter(None, (by_key.get((place(mask), key)) for key in keys(mask, 1))), [])
-            for mask in masks
+            mask: next(filter(None, (by_key.get((places[mask], key)) for key in keys)), [])
+            for mask, keys in mask_keys.items()
         }
+        # A looser rule must do much better.
         if not best or _paired(found) > 2 * _paired(best):
             best = found
     return best
@@ -79,27 +45,73 @@ def _paired(found: dict[Path, list[Path]]) -> int:
     return len({images[0] for images in found.values() if len(images) == 1})
 
 
-def split_part(image: Path) -> str | None:
-    """The split that one of the image's folders is named for: train, validation or test."""
-    return _part(str(image.parent))
+def _places(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Words]:
+    """The words of each file's folders that vary among both images and masks, such as a case."""
+    folders = {path: words(str(path.parent)) for path in (*images, *masks)}
+    varying = []
+    for files in (images, masks):
+        every = {word for path in files for word in folders[path]}
+        varying.append(every - common_words(folders[path] for path in files))
+    shared = set.intersection(*varying)
+    return {path: tuple(word for word in each if word in shared) for path, each in folders.items()}
 
 
-def _part(text: str) -> str | None:
-    return next((_PARTS[word] for word in words(text)[::-1] if word in _PARTS), None)
+def _rules(
+    images: Sequence[Path], masks: Sequence[Path], places: dict[Path, Words]
+) -> Iterator[tuple[Keys, Keys]]:
+    """The images' keys and the masks' keys, by each rule from the strictest to the loosest."""
+    stems = {path: file_stem(path).lower() for path in places}
+    # A mask has its image's name, perhaps with an extra ending.
+    yield (
+        {p: [stems[p]] for p in images},
+        {p: [stems[p], *shortened_stems(stems[p])] for p in masks},
+    )
+    image_words, mask_words = ({p: words(file_stem(p)) for p in side} for side in (images, masks))
+    yield _varying_parts(image_words), _varying_parts(mask_words)
+    yield _without_marks(image_words, mask_words), _without_marks(mask_words, image_words, True)
+    # A mask is alone in a folder with its image.
+    yield {p: [None] for p in images if places[p]}, {p: [None] for p in masks}
+
+
+def _varying_parts(names: dict[Path, Words]) -> Keys:
+    parts = differing_words(list(names.values()))
+    return {path: [part] if part else [] for path, part in zip(names, parts, strict=True)}
+
+
+def _without_marks(
+    names: dict[Path, Words], others: dict[Path, Words], are_masks: bool = False
+) -> Keys:
+    """Drop the words that the other names lack, if they are frequent or name a split."""
+    foreign = {word for name in others.values() for word in name}
+    counts = Counter(word for name in names.values() for word in set(name) - foreign)
+    marks = {
+        word
+        for word, count in counts.items()
+        if count == len(names)
+        or part_of(word)
+        or (count > max(1, len(names) / 4) and not word.isdecimal())
+    }
+    keys: Keys = {}
+    for path, name in names.items():
+        rest = tuple(word for word in name if word not in marks)
+        # The 1 of 'manual1' belongs to that word.
+        is_numbered = are_masks and len(name) > 2 and name[-2] in marks and name[-1] not in marks
+        keys[path] = [rest, rest[:-1]] if is_numbered else [rest]
+    return keys
 
 
 def layout_folders(names: Iterable[str]) -> set[str]:
     """The folders in these paths that name a split or a file type, not a patient."""
 
     def is_plain(word: str) -> bool:
-        return word in _PARTS or bool(IMAGE_WORD.fullmatch(word) or _FILLER.fullmatch(word))
+        return bool(part_of(word) or IMAGE_WORD.fullmatch(word) or _FILLER.fullmatch(word))
 
     folders = {folder for name in names for folder in name.split("/")[:-1]}
     found = {
         f for f in folders if re.fullmatch(r"(?i)fold.?\d+", f) or all(map(is_plain, words(f)))
     }
     # One 'Task1_Training' is a split, but train_01, train_02 and so on are cases.
-    parts = {folder: part for folder in folders - found if (part := _part(folder))}
+    parts = {folder: part for folder in folders - found if (part := part_of(folder))}
     return found.union(parts) if len(set(parts.values())) == len(parts) else found
 
 

@@ -23,6 +23,7 @@ from capsbench.data.naming import examples, masks_among
 from capsbench.data.questions import Problem, Question
 from capsbench.discovery import layouts
 from capsbench.discovery.choices import Choices
+from capsbench.discovery.official_split import is_in_test_folder, part_of
 from capsbench.errors import InputError
 
 
@@ -32,6 +33,10 @@ class Pair(NamedTuple):
     images: tuple[Path, ...]
     """One for each modality."""
     masks: tuple[Path, ...]
+
+    @property
+    def has_contours(self) -> bool:
+        return any(mask.suffix == ".txt" for mask in self.masks)
 
 
 class Pairing(NamedTuple):
@@ -58,8 +63,8 @@ def _globbed(folder: Path, files: list[Path], option: str, glob: str) -> set[Pat
 
 def _holdings(files: Sequence[Path]) -> str:
     groups = list(layouts.patterns(files).items())
-    listed = ", ".join(f"{glob} ({len(own):,})" for glob, own in groups[:8])
-    return f"which holds {listed}{' and more' * (len(groups) > 8)}"
+    listed = ", ".join(f"{glob} ({len(paths):,})" for glob, paths in groups[:8])
+    return f"which holds {listed} and more" if len(groups) > 8 else f"which holds {listed}"
 
 
 def pair_files(folder: Path, choices: Choices) -> Pairing:
@@ -79,12 +84,16 @@ def pair_files(folder: Path, choices: Choices) -> Pairing:
         kinds = [_likely_images(folder, files, likely)]
     in_order = [[path for path in files if path in kind and path not in masks] for kind in kinds]
     masks -= excluded
-    found = _pairs(folder, in_order, [path for path in files if path in masks], excluded)
-    if found[1] and not choices.masks and (rivals := _rivals(folder, in_order[0], masks, found[0])):
-        return Pairing([], every, [], [rivals])
-    if not any(pair.masks for pair in found[0]):
+    pairs, problems = _pairs(folder, in_order, [path for path in files if path in masks], excluded)
+    if (
+        problems
+        and not choices.masks
+        and (question := _which_masks(folder, in_order[0], masks, pairs))
+    ):
+        return Pairing([], every, [], [question])
+    if not any(pair.masks for pair in pairs):
         return Pairing([], every, [], [_how_to_pair(folder, files, choices)])
-    pairing = _settled(folder, *found, [path for path in every if path not in excluded], choices)
+    pairing = _checked(folder, pairs, problems, [p for p in every if p not in excluded], choices)
     if excluded:
         pairing.notes.append(
             f"{len(excluded):,} file(s) are excluded: {examples(sorted(excluded))}"
@@ -92,7 +101,7 @@ def pair_files(folder: Path, choices: Choices) -> Pairing:
     return pairing
 
 
-def _rivals(
+def _which_masks(
     folder: Path, images: list[Path], masks: set[Path], pairs: list[Pair]
 ) -> Question | None:
     """Ask which masks to use, if several folders of masks each match the images."""
@@ -102,28 +111,28 @@ def _rivals(
     used = {mask for pair in pairs for mask in pair.masks}
     unmatched = [
         glob
-        for glob, own in groups.items()
-        if own[0].parent.name
-        and len(own) > max(1, len(masks) / 10)
-        and used.isdisjoint(own)
-        and all(len(each) == 1 for each in layouts.match(images, own).values())
+        for glob, group in groups.items()
+        if group[0].parent.name
+        and len(group) > max(1, len(masks) / 10)
+        and used.isdisjoint(group)
+        and all(len(each) == 1 for each in layouts.match(images, group).values())
     ]
     if not unmatched:
         return None
     # Beside a folder of annotations, one named mask often holds the field of view.
-    globs = [glob for glob, own in groups.items() if glob in unmatched or used.intersection(own)]
+    globs = [glob for glob in groups if glob in unmatched or used.intersection(groups[glob])]
     globs.sort(key=lambda glob: (groups[glob][0].parent.name == "mask", -len(groups[glob])))
     cause = f"{folder}: has several kinds of masks: {', '.join(globs[:6])}"
     return Question(cause, join(["--masks", globs[0]]), "use the first")
 
 
 def _likely_images(folder: Path, files: list[Path], masks: set[Path]) -> set[Path]:
-    """Pick the images. If there is an images/ folder, pictures elsewhere are ignored."""
+    """Pick the images. If there is an images/ folder, loose pictures are ignored."""
     images = {path for path in files if path.suffix != ".txt"} - masks
     if nnunet.holds_dataset(folder):
         return {path for path in images if path.parts[0] in ("imagesTr", "imagesTs")}
     if any(path.parts[0] == "images" for path in images):
-        return {path for path in images if "images" in path.parts}
+        return {p for p in images if "images" in p.parts or any(map(part_of, p.parent.parts))}
     return images
 
 
@@ -147,30 +156,28 @@ def _pairs(
         and (channels := nnunet.by_case(kinds[0], excluded, is_declared))
     ):
         cases, matches = channels, [layouts.match(list(channels), masks)]
-    owned: dict[Path, list[Path]] = {case: [] for case in cases}
+    masks_of: dict[Path, list[Path]] = {case: [] for case in cases}
     problems: list[Problem] = []
     drawn_on = _drawn_on(folder, masks, list(cases)) if len(kinds) == 1 else {}
     for mask in masks:
+        candidates = [each[mask] for each in matches]
         if drawn_on.get(mask):
             for image in drawn_on[mask]:
-                owned[image].append(mask)
-            continue
-        first, *rest = (each[mask] for each in matches)
-        if all(len(images) == 1 for images in (first, *rest)):
-            owned[first[0]].append(mask)
-            cases[first[0]] = (first[0], *(i[0] for i in rest)) if rest else cases[first[0]]
+                masks_of[image].append(mask)
+        elif all(len(images) == 1 for images in candidates):
+            modalities = tuple(images[0] for images in candidates)
+            masks_of[modalities[0]].append(mask)
+            if len(modalities) > 1:
+                cases[modalities[0]] = modalities
         else:
-            several = max(first, *rest, [], key=len)
-            cause = (
-                f"could belong to {examples(several)}"
-                if several[1:]
-                else "has no image with a matching name"
-            )
+            cause = "has no image with a matching name"
+            if len(several := max(candidates, key=len)) > 1:
+                cause = f"could belong to {examples(several)}"
             option = join(["--exclude", mask.as_posix()])
             problems.append(
                 f"{folder / mask}: {cause}; rename it, or give init the option {option}"
             )
-    pairs = [Pair(cases[case], tuple(own)) for case, own in owned.items()]
+    pairs = [Pair(cases[case], tuple(masks_of[case])) for case in cases]
     return [pair for pair in pairs if excluded.isdisjoint(pair.images)], problems
 
 
@@ -190,16 +197,16 @@ def _drawn_on(folder: Path, masks: list[Path], images: list[Path]) -> dict[Path,
     return found
 
 
-def _settled(
+def _checked(
     folder: Path, pairs: list[Pair], problems: list[Problem], every: list[Path], choices: Choices
 ) -> Pairing:
+    """Deal with the images that have no mask or several, as the options say, or else ask."""
     notes = []
     bare = [pair.images[0] for pair in pairs if not pair.masks]
     # Authors hold back their test set's masks, so those are never empty ones.
-    labelled = (pair.images[0] for pair in pairs if pair.masks)
-    has_test = "test" in map(layouts.split_part, labelled)
-    unlabelled = {path for path in bare if not has_test and layouts.split_part(path) == "test"}
-    if bare := [path for path in bare if path not in unlabelled]:
+    if not any(is_in_test_folder(pair.images[0]) for pair in pairs if pair.masks):
+        bare = [path for path in bare if not is_in_test_folder(path)]
+    if bare:
         cause = f"{len(bare):,} image(s) have no mask: {examples(bare)}"
         if choices.unmasked:
             effect = "They are left out" if choices.unmasked == "skip" else "Their masks are empty"
@@ -235,7 +242,7 @@ def _how_to_pair(folder: Path, files: list[Path], choices: Choices) -> Problem:
     """Explain that nothing was paired, and suggest --images and --masks if possible."""
     cause = f"no mask can be matched to an image in {folder}, {_holdings(files)}"
     groups = layouts.patterns(path for path in files if path.suffix != ".txt")
-    large = [glob for glob, own in groups.items() if 2 * len(own) >= max(map(len, groups.values()))]
+    large = [glob for glob in groups if 2 * len(groups[glob]) >= max(map(len, groups.values()))]
     if len(groups) < 2:
         return f"{folder}: has no masks beside {next(iter(groups), 'its files')}; add them"
     if len(large) < 2 or choices.images or choices.masks:

@@ -13,7 +13,7 @@ from capsbench.data.formats.decoders import decoder, format_of
 from capsbench.data.questions import Problem, Question
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.layouts import layout_folders
-from capsbench.discovery.tables import Joined
+from capsbench.discovery.tables import Table
 from capsbench.errors import InputError, refuse_all
 
 FOLDER_GUESS = "[^/]+"
@@ -26,20 +26,18 @@ _PLACEHOLDER = re.compile(r"(?i)anonym[a-z]*|anon|unknown|none|n/?a|removed|[\W0
 def without_layout(names: Sequence[str], folders: set[str] | None = None) -> list[str]:
     """Remove folders such as train/ and images/ from the names."""
     folders = layout_folders(names) if folders is None else folders
-    paths = (name.rpartition("/") for name in names)
-    return [
-        "/".join([*(f for f in up.split("/") if f and f not in folders), own])
-        for up, _, own in paths
-    ]
+    paths = (name.split("/") for name in names)
+    return ["/".join([*(f for f in above if f not in folders), stem]) for *above, stem in paths]
 
 
 def _matches(pattern: str, names: Sequence[str]) -> list[str]:
     """What the pattern finds in each name, or an empty string."""
     try:
-        found = [re.search(pattern, name) for name in names]
+        expression = re.compile(pattern)
     except re.error as error:
         raise InputError(f"--patient {pattern}: not a regular expression ({error.msg})") from None
-    return [(match and match[min(1, match.re.groups)]) or "" for match in found]
+    group = 1 if expression.groups else 0
+    return [match[group] or "" if match else "" for match in map(expression.search, names)]
 
 
 def _layout_fault(patients: list[str], names: Sequence[str]) -> str:
@@ -75,7 +73,7 @@ def _guess(names: Sequence[str]) -> str | None:
     by_folder = "" not in folders and (len(folders) > MOST_KINDS or len(files) < len(set(bare)))
     leading = takewhile(layout_folders(names).__contains__, names[0].split("/")[:-1])
     skipped = "[^/]+/" * len(list(leading))
-    for guess in [FOLDER_GUESS] * by_folder + [*NAME_GUESSES]:
+    for guess in (FOLDER_GUESS, *NAME_GUESSES) if by_folder else NAME_GUESSES:
         found = _matches(pattern := f"^{skipped}({guess})" if skipped else f"^{guess}", names)
         is_id = guess == FOLDER_GUESS or all(re.search(r"\d", each) for each in found)
         if (
@@ -92,12 +90,13 @@ def in_headers(images: Sequence[Path]) -> list[str]:
     """Number the files' DICOM PatientIDs, so that no id reaches an output. Empty if absent."""
     numbers, found = dict[str, int](), []
     for image in images:
-        own = ""
+        real_id = ""
         # A damaged file is reported when its pixels are read.
         with suppress(InputError), decoding(image):
-            own = decoder("dicom").patient_id(image) if format_of(image) == "dicom" else ""
-        is_id = not _PLACEHOLDER.fullmatch(own)
-        found.append(f"patient_{numbers.setdefault(own, len(numbers) + 1)}" if is_id else "")
+            if format_of(image) == "dicom":
+                real_id = decoder("dicom").patient_id(image)
+        is_id = not _PLACEHOLDER.fullmatch(real_id)
+        found.append(f"patient_{numbers.setdefault(real_id, len(numbers) + 1)}" if is_id else "")
     return found
 
 
@@ -127,8 +126,8 @@ def contradiction(
     return []
 
 
-def who(
-    folder: Path, names: Sequence[str], headers: Sequence[str], table: Joined | None
+def question(
+    folder: Path, names: Sequence[str], headers: Sequence[str], table: Table | None
 ) -> Problem:
     cause = (
         f"{folder}: who is the patient in names like '{names[0]}'? A patient on both sides of a "

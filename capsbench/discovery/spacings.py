@@ -34,13 +34,15 @@ def may_be_spacing(heading: str) -> bool:
     return bool(_CANDIDATE.search(_text(heading))) and not _OTHER_SIZE.search(_text(heading))
 
 
-def find_columns(path: Path, header: Sequence[str], has_own: bool) -> tuple[list[str], str]:
-    """Find the spacing's column and role, or ask. `has_own`: the images give one too."""
+def find_columns(path: Path, header: Sequence[str], files_have_one: bool) -> tuple[list[str], str]:
+    """Find the spacing's column and role, or ask."""
     if not (found := list(filter(may_be_spacing, header))):
         return [], ROLES[0]
     text = _text(found[0])
     named = re.search(_UNIT, text)
-    unit = "mm" if not named else named[1] if named[1] in MILLIMETRES else "um"
+    unit = named[1] if named else "mm"
+    if unit not in MILLIMETRES:
+        unit = "um"
     role, headings, effect = f"spacing_{unit}", found[0], f"read it as a pixel's side in {unit}"
     if found[1:]:
         cause, effect = f"the spacing may be in {' or '.join(found)}", "take the first"
@@ -59,14 +61,15 @@ def find_columns(path: Path, header: Sequence[str], has_own: bool) -> tuple[list
     if _INVERSE.search(text):
         role, effect = f"pixels_per_{unit}", f"read it as pixels per {unit}"
     option, roles = join(["--column", f"{role}={headings}"]), f"the roles are {', '.join(ROLES)}"
-    if has_own:
-        raise keep_own(f"{path}: {cause}", f"{effect}, {option}")
+    if files_have_one:
+        raise conflict(f"{path}: {cause}", f"{effect}, {option}")
     raise Question(
         f"{path}: {cause}", option, effect, f"{roles}; to use no spacing column, give {NO_COLUMN}"
     )
 
 
-def keep_own(cause: str, otherwise: str) -> Question:
+def conflict(cause: str, otherwise: str) -> Question:
+    """Ask whether the table or the files' headers give the spacing."""
     return Question(cause, NO_COLUMN, "keep the files' own spacing", f"to {otherwise}")
 
 

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from itertools import zip_longest
+from pathlib import Path
 from shlex import join
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from capsbench.data import manifest
 from capsbench.data.formats.base import decoding
-from capsbench.data.formats.decoders import suffix_of, without_suffix
+from capsbench.data.formats.decoders import suffix_of
 from capsbench.data.manifest import SPACING, Row, column_name
-from capsbench.discovery import spacings
+from capsbench.data.naming import known_ending
+from capsbench.discovery import official_split, spacings
 from capsbench.errors import InputError, refuse_all, suggest
 from capsbench.files import read_text
 from capsbench.geometry import Spacing
@@ -33,7 +35,8 @@ class UnrelatedError(InputError):
     """The table is not one of these images, or has nothing that a study needs."""
 
 
-class Joined(NamedTuple):
+class Table(NamedTuple):
+    path: Path
     rows: list[Row]
     """The new columns of each image."""
     note: str
@@ -43,7 +46,7 @@ class Joined(NamedTuple):
     """Those among them that may be the patient's, the one with the fewest values first."""
 
 
-def _readings(path: Path) -> list[Rows]:
+def _sheets(path: Path) -> list[Rows]:
     """Read every sheet of a workbook, or a text file once with each delimiter."""
     if path.suffix.lower() != ".xlsx":
         text = read_text(path, manifest.MOST_BYTES)
@@ -58,25 +61,6 @@ def _readings(path: Path) -> list[Rows]:
     return [[(n, cells) for n, cells in enumerate(rows, 1) if any(cells)] for rows in texts]
 
 
-def _key(name: str) -> str:
-    path = PurePosixPath(name.replace("\\", "/").lower())
-    return str(without_suffix(Path(path)).as_posix()) if path.name else ""
-
-
-def names_of(image: Path, *others: str) -> list[str]:
-    """The names that a table may use for an image, the most exact first."""
-    parts = _key(image.as_posix()).split("/")
-    tails = ["/".join(parts[depth:]) for depth in range(len(parts))]
-    return [*tails, tails[-1].removesuffix("_0000"), *map(_key, filter(None, others))]
-
-
-def _cell_key(cell: str, known: set[str]) -> str:
-    """The known name that a cell ends in, ignoring any leading folders, or an empty string."""
-    parts = _key(cell).split("/")
-    tails = ("/".join(parts[depth:]) for depth in range(len(parts)))
-    return next((tail for tail in tails if tail in known), "")
-
-
 def _roles(options: Sequence[str]) -> dict[str, str]:
     roles = {}
     for option in options:
@@ -89,33 +73,30 @@ def _roles(options: Sequence[str]) -> dict[str, str]:
 
 def _find_key(path: Path, known: set[str], heading: str | None) -> tuple[Rows, int]:
     """Find the sheet or delimiter, and the column, that name the most images."""
-    best: tuple[int, Rows, int] = 0, [], 0
-    for rows in _readings(path):
-        found: dict[int, set[str]] = {}
-        for _, cells in rows:
-            for column, cell in enumerate(cells):
-                found.setdefault(column, set()).add(_cell_key(cell, known))
-        for column, keys in found.items():
-            top = (c[column] for _, c in rows[: manifest.MOST_TITLE_ROWS] if c[column:])
-            is_allowed = heading is None or column_name(heading) in map(column_name, top)
-            count = len(keys - {""}) * is_allowed
-            if count > best[0]:
-                best = count, rows, column
-            elif count == best[0] and rows is best[1] and _differ(rows, column, best[2], known):
-                cause = f"columns {best[2] + 1} and {column + 1} both name the images"
+    most, sheet, key, key_cells = 0, Rows(), 0, tuple[str, ...]()
+    for rows in _sheets(path):
+        for column, cells in enumerate(zip_longest(*(cells for _, cells in rows), fillvalue="")):
+            top = map(column_name, cells[: manifest.MOST_TITLE_ROWS])
+            if heading and column_name(heading) not in top:
+                continue
+            count = len({known_ending(cell, known) for cell in cells} - {""})
+            if count > most:
+                most, sheet, key, key_cells = count, rows, column, cells
+            elif count == most and rows is sheet and _differ(cells, key_cells, known):
+                cause = f"columns {key + 1} and {column + 1} both name the images"
                 raise InputError(f"{path}: {cause}; choose one with --column image=HEADING")
-    if not best[0]:
+    if not most:
+        wanted = f"column named {heading}" if heading else "column"
         raise UnrelatedError(
-            f"{path}: no column{f' named {heading}' * bool(heading)} holds the images' names, "
-            f"such as {min(known, key=len)}, or their patients. A spreadsheet may have dropped "
-            "leading zeros"
+            f"{path}: no {wanted} holds the images' names, such as {min(known, key=len)}, or "
+            "their patients. A spreadsheet may have dropped leading zeros"
         )
-    return best[1:]
+    return sheet, key
 
 
-def _differ(rows: Rows, first: int, second: int, known: set[str]) -> bool:
+def _differ(first: Sequence[str], second: Sequence[str], known: set[str]) -> bool:
     """Whether two numeric columns name different images, as a row number and an id may."""
-    pairs = ((c[first], c[second]) for _, c in rows if len(c) > max(first, second))
+    pairs = zip(first, second, strict=True)
     return any(a != b and (a + b).isdecimal() and {a, b} <= known for a, b in pairs)
 
 
@@ -124,7 +105,7 @@ def _header(path: Path, rows: Rows, key: int, known: set[str]) -> tuple[int, lis
     candidates = []
     for line, cells in rows:
         name = "".join(cells[key : key + 1])
-        if _cell_key(name, known):
+        if known_ending(name, known):
             break
         if not (name and suffix_of(Path(name))) and not re.search(r"\d", name):
             names = [column_name(cell) for cell in cells]
@@ -147,64 +128,71 @@ def _column(path: Path, header: list[str], heading: str) -> int:
 
 
 def _spacing_columns(
-    path: Path, header: list[str], roles: dict[str, str], has_own: bool
+    path: Path, header: list[str], roles: dict[str, str], files_have_one: bool
 ) -> tuple[list[int], str]:
     """The spacing's column, or its row and column pair, and their role."""
     if role := next((role for role in spacings.ROLES if role in roles), ""):
         headings = [] if roles[role] == spacings.NONE else roles[role].split(manifest.AND)
     else:
-        headings, role = spacings.find_columns(path, header, has_own)
+        headings, role = spacings.find_columns(path, header, files_have_one)
     return [_column(path, header, each) for each in headings], role
 
 
-def _require_agreement(
-    path: Path,
-    option: str,
-    rows: Sequence[Row],
-    images: Sequence[list[str]],
-    own: Sequence[Spacing | None],
-) -> None:
-    for row, names, spacing in zip(rows, images, own, strict=True):
-        if spacing and not np.allclose(manifest.read_spacing(row[SPACING]), spacing, ROUNDING):
-            cause = (
-                f"{path}: gives {names[0]} a spacing of {row[SPACING]} mm, but its file says "
-                f"{spacing[0]:g} x {spacing[1]:g}"
-            )
-            raise spacings.keep_own(cause, f"take the table's, {join(['--column', option])}")
-
-
-def join_table(
-    path: Path, images: Sequence[list[str]], own: Sequence[Spacing | None], options: Sequence[str]
-) -> Joined:
-    """Find each image's row. `images` holds their `names_of`, and `own` their spacing."""
-    roles, known = _roles(options), {name for names in images for name in names}
-    rows, key = _find_key(path, known, roles.get("image"))
-    start, header = _header(path, rows, key, known)
-    spacing, role = _spacing_columns(path, header, roles, all(own))
-    patients = [n for n, cell in enumerate(header) if _PATIENT.fullmatch(column_name(cell))]
+def _patient_column(path: Path, header: list[str], roles: dict[str, str]) -> int | None:
     if "patient" in roles:
-        patients = [_column(path, header, roles["patient"])]
-    elif len(patients) > 1:
+        return _column(path, header, roles["patient"])
+    found = [n for n, cell in enumerate(header) if _PATIENT.fullmatch(column_name(cell))]
+    if len(found) > 1:
         raise InputError(
             f"{path}: has several patient columns; choose with --column patient=HEADING"
         )
+    return found[0] if found else None
+
+
+def _require_agreement(
+    path: Path, option: str, name: str, row: Row, spacing: Spacing | None
+) -> None:
+    if row and spacing and not np.allclose(manifest.read_spacing(row[SPACING]), spacing, ROUNDING):
+        cause = (
+            f"{path}: gives {name} a spacing of {row[SPACING]} mm, but its file says "
+            f"{spacing[0]:g} x {spacing[1]:g}"
+        )
+        raise spacings.conflict(cause, f"take the table's, {join(['--column', option])}")
+
+
+def join_table(
+    path: Path,
+    images: Sequence[list[str]],
+    file_spacings: Sequence[Spacing | None],
+    options: Sequence[str],
+    is_partial: bool,
+) -> Table:
+    """Find each image's row. `images` holds their `names_of`.
+
+    A partial table, such as test.csv, gives an empty row for each image that it does not list.
+    """
+    roles, known = _roles(options), {name for names in images for name in names}
+    rows, key = _find_key(path, known, roles.get("image"))
+    start, header = _header(path, rows, key, known)
+    spacing, role = _spacing_columns(path, header, roles, all(file_spacings))
+    patient = _patient_column(path, header, roles)
     names = [column_name(cell) for cell in header]
     others = {
         f"table_{name}" if name in manifest.OWN_COLUMNS else name.replace("spacing", "step"): number
         for number, name in enumerate(names)
-        if name and names.count(name) == 1 and number not in (key, *spacing, *patients)
+        if name and names.count(name) == 1 and number not in (key, *spacing, patient)
     }
     likely = [name for name in others if _LIKE_PATIENT.search(name)]
     found: dict[str, tuple[int, Row]] = {}
     problems = []
     for line, cells in rows:
         cells = cells + [""] * (len(header) - len(cells))
-        if line <= start or not (name := _cell_key("".join(cells[key : key + 1]), known)):
+        if line <= start or not (name := known_ending("".join(cells[key : key + 1]), known)):
             continue
         try:
             if any(cells[len(header) :]):
                 raise ValueError("more cells than columns; quote values that hold the delimiter")
-            row = {"patient": cells[patients[0]]} if patients else {}
+            row = {} if patient is None else {"patient": cells[patient]}
             if spacing:
                 row[SPACING] = spacings.millimetres([cells[number] for number in spacing], role)
             row |= {name: " ".join(cells[number].split()) for name, number in others.items()}
@@ -214,29 +202,44 @@ def join_table(
             problems.append(f"{path}:{line}: {error}")
     chosen = [next((name for name in each if name in found), None) for each in images]
     try:
-        refuse_all(path, problems or _unmatched(path, images, chosen), MOST_ROWS_LISTED)
+        refuse_all(path, problems or _unmatched(path, images, chosen, is_partial), MOST_ROWS_LISTED)
     except InputError as error:
-        raise error if spacing or patients or likely else UnrelatedError(str(error)) from None
-    added = [found[str(name)][1] for name in chosen]
+        if spacing or patient is not None or likely or any(map(official_split.is_heading, others)):
+            raise
+        raise UnrelatedError(str(error)) from None
+    added = [found[name][1] if name else {} for name in chosen]
     if spacing and role not in roles:
-        _require_agreement(path, f"{role}={header[spacing[0]]}", added, images, own)
+        for aliases, row, in_file in zip(images, added, file_spacings, strict=True):
+            _require_agreement(path, f"{role}={header[spacing[0]]}", aliases[0], row, in_file)
     used = [f"{SPACING} from '{header[n]}'" for n in spacing[:1]]
-    used += [f"patient from '{header[n]}'" for n in patients]
+    if patient is not None:
+        used.append(f"patient from '{header[patient]}'")
     note = f"Joined {path}: {', '.join([*used, *others]) or 'no further column'}"
-    likely.sort(key=lambda name: len({row[name] for row in added}))
+    likely.sort(key=lambda name: len({row.get(name) for row in added}))
     headings = {name: header[number] for name, number in others.items()}
-    return Joined(added, note, list(headings.values()), [headings[name] for name in likely])
+    return Table(path, added, note, list(headings.values()), [headings[name] for name in likely])
 
 
-def _unmatched(path: Path, images: Sequence[list[str]], chosen: list[str | None]) -> list[str]:
+def stacked(pieces: Sequence[Table]) -> Table:
+    """Make one table of partial ones. An image that none of them lists gets empty cells."""
+    blank = {name: "" for piece in pieces for row in piece.rows for name in row}
+    choices = zip(*(piece.rows for piece in pieces), strict=True)
+    rows = [blank | next(filter(None, each), {}) for each in choices]
+    return pieces[0]._replace(rows=rows, note=". ".join(piece.note for piece in pieces))
+
+
+def _unmatched(
+    path: Path, images: Sequence[list[str]], chosen: list[str | None], is_partial: bool
+) -> list[str]:
     """Report images without a row, and rows that fit two files of the same name."""
-    stems = Counter(
-        name for own, name in zip(images, chosen, strict=True) if name == own[0].rpartition("/")[2]
-    )
+    matches = [(names[0], name) for names, name in zip(images, chosen, strict=True)]
+    if is_partial:
+        matches = [(image, name) for image, name in matches if name]
+    stems = Counter(name for image, name in matches if name == image.rpartition("/")[2])
     return [
-        f"{path}: has no row for {own[0]}; add one"
+        f"{path}: has no row for {image}; add one"
         if name is None
-        else f"{path}: '{name}' could be {own[0]} or another image; add the folders to the names"
-        for own, name in zip(images, chosen, strict=True)
+        else f"{path}: '{name}' could be {image} or another image; add the folders to the names"
+        for image, name in matches
         if name is None or stems[name] > 1
     ]
