@@ -26,7 +26,7 @@ class Listing(NamedTuple):
     rows: list[Row]
     notes: list[str]
     problems: list[Problem]
-    who: Problem | None = None
+    patient_question: Problem | None = None
     """The question to ask if the patients are unknown. Each file then counts as one."""
 
 
