@@ -129,8 +129,8 @@ def _examine_or_ask(name: str, data: Path, to: Path, choices: Choices, track: Tr
     while True:
         examined = examine_path(name, data, None, track, choices)
         problems, listing = list(examined.problems), examined.listing
-        if listing and listing.who:
-            problems.append(listing.who)
+        if listing and listing.patient_question:
+            problems.append(listing.patient_question)
         new = [each for each in problems if isinstance(each, Question) and each.option not in asked]
         try:
             for question in new:

@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 
 from capsbench.data.builtin import simulated_folder
-from capsbench.data.duplicates.likeness import ALIKE, likeness
-from capsbench.data.duplicates.thumbnails import thumbnail
+from capsbench.data.duplicates.likeness import near_copy_pairs
+from capsbench.data.duplicates.thumbnails import thumbnails_of
 from capsbench.data.loading import load_dataset
 from capsbench.data.splits.folds import split_dataset
 from capsbench.data.splits.settings import Split
@@ -24,9 +24,8 @@ def scan(seed):
 
 
 def copies(images):
-    thumbnails = [thumbnail(np.asarray(image, "f4")) for image in images]
-    scores = likeness(thumbnails, np.arange(len(images)))
-    return [pair for pair, score in scores.items() if score >= ALIKE]
+    thumbnails = [thumbnails_of(np.asarray(image, "f4")) for image in images]
+    return near_copy_pairs(thumbnails, np.arange(len(images)))
 
 
 def write_scans(folder, scans):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from conftest import init, init_as_advised, ring, save, write_pairs
+from conftest import backlog, examined, init, init_as_advised, loaded, ring, save, write_pairs
 
 from capsbench import InputError
 from capsbench.data.loading import load_dataset
@@ -27,7 +27,7 @@ def lay_out(folder, image, mask, numbers=(1, 2, 10, 11)):
 
 def is_paired_rightly(dataset, count=4):
     truth = {image.tobytes(): mask for image, mask in map(ring, range(12))}
-    loaded = [case.load() for case in dataset.cases]
+    loaded = [loaded(case) for case in dataset.cases]
     return len(loaded) == count and all(
         np.array_equal(truth[np.rint(255 * image).astype("u1").tobytes()], mask)
         for image, mask in loaded
@@ -55,9 +55,11 @@ def is_paired_rightly(dataset, count=4):
 )
 def test_common_layouts_are_paired_by_check_and_by_init(folder, image, mask):
     lay_out(folder, image, mask)
-    assert is_paired_rightly(unlisted := load_dataset("d", folder)) and not unlisted.knows_patients
+    assert is_paired_rightly(examined(folder))
+    with pytest.raises(InputError, match="run capsbench init"):
+        load_dataset("d", folder)
     dataset = init(folder, ONE_EACH)[0]
-    assert is_paired_rightly(dataset) and dataset.knows_patients
+    assert is_paired_rightly(dataset)
     assert dataset.columns == ["split"] * ("{part}" in image)
 
 
@@ -83,7 +85,7 @@ def test_several_masks_are_united_and_an_image_without_is_asked_about(folder):
         init(folder, ONE_EACH)
     dataset, notes = init(folder, f"{ONE_EACH} --unmasked empty")
     wanted = [ring(0)[1] > 0, ring(1)[1] == 1, ring(2)[1] == 1, ring(3)[1] * 0]
-    assert np.array_equal([case.load()[1] for case in dataset.cases], wanted)
+    assert np.array_equal([loaded(case)[1] for case in dataset.cases], wanted)
     assert "merged: case0_other1.png, case0_tumor.png" in notes and "case3.png" in notes
 
 
@@ -120,7 +122,7 @@ def test_modalities_in_their_own_files_become_channels(folder):
         for ending, pixels in (("t1", image), ("t2", image // 2), ("seg", mask)):
             save(folder / f"b{number}/b{number}_{ending}.png", pixels)
     dataset = init_as_advised(folder)[1]
-    channels = np.rint(255 * dataset.cases[0].load()[0])
+    channels = np.rint(255 * loaded(dataset.cases[0])[0])
     assert np.array_equal(channels, [ring(10)[0], ring(10)[0] // 2]) and len(dataset.cases) == 3
 
 
@@ -176,13 +178,13 @@ def test_slicers_segments_must_agree_and_voxels_be_real(folder):
     for number in range(3):
         write(f"c{number}.nii", ring(number)[0])
         write(f"c{number}.seg.nrrd", ring(number)[1], "liver", "tumor")
-    assert len(load_dataset("d", folder).scans) == 3
+    assert len(examined(folder).cases) == 3
     write("c1.seg.nrrd", ring(1)[1], "tumor", "liver")
     with pytest.raises(InputError, match=r"'tumor' is 1, but in c0.seg.nrrd 'tumor' is 2"):
-        load_dataset("d", folder)
+        examined(folder)
     write("c2.nii", ring(2)[0].astype("c8"))
     with pytest.raises(InputError, match="holds complex numbers"):
-        load_dataset("d", folder)
+        examined(folder)
 
 
 def test_times_are_not_read_as_classes(folder):
@@ -192,4 +194,20 @@ def test_times_are_not_read_as_classes(folder):
         volumes = [sitk.GetImageFromArray(np.uint8([each] * 3)) for each in times]
         sitk.WriteImage(sitk.JoinSeries(volumes), str(folder / name))
     with pytest.raises(InputError, match="a series of 2 times"):
-        load_dataset("d", folder)
+        examined(folder)
+
+
+@pytest.mark.parametrize("parts", [("train", "test"), ("train", "val", "test"), ("train", "val")])
+def test_the_first_study_uses_the_official_split(tmp_path, parts):
+    for number in range(9):
+        image, mask = ring(number)
+        save(tmp_path / "d" / parts[number % len(parts)] / f"images/c{number}.png", image)
+        save(tmp_path / "d" / parts[number % len(parts)] / f"masks/c{number}.png", mask)
+    init(tmp_path / "d", "--one-file-a-patient")
+    official = {
+        part: {f"c{n}" for n in range(9)[at :: len(parts)]} for at, part in enumerate(parts)
+    }
+    for split in backlog(tmp_path / "new.yaml").plan.splits:
+        assert set(split.train) <= official["train"]
+        assert set(split.test) == official.get("test", set(split.test))
+        assert set(split.validation) == official.get("val", set(split.validation))

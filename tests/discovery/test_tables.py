@@ -24,7 +24,7 @@ def folder(tmp_path):
 
 def facts(dataset):
     cases = sorted(dataset.cases, key=lambda case: case.name)
-    return [(case.spacing[0], case.patient, case.columns["view"]) for case in cases]
+    return [(case.geometry.spacing[0], case.patient, case.columns["view"]) for case in cases]
 
 
 def joined(folder, text, options=""):
@@ -80,13 +80,15 @@ def test_a_datasets_own_workbook_is_joined_once_its_unit_is_known(folder):
     with pytest.raises(InputError, match=r"'Pixel_size' does not say .* unit"):
         init(folder, "--one-file-a-patient")
     dataset = init(folder, "--one-file-a-patient --column spacing_cm=pixel_size")[0]
-    assert {case.spacing for case in dataset.cases} == {(0.07, 0.07)}
+    assert {case.geometry.spacing for case in dataset.cases} == {(0.07, 0.07)}
 
 
 def test_a_table_of_patients_joins_by_their_ids(folder):
     text = "id,site,dy,dx\n0,a,1,2\n1,b,1,2\n2,a,1,2\n3,c,1,2\n"
     dataset = joined(folder, text, r"--patient '\d' --column image=id --column 'spacing_mm=dy|dx'")
-    assert [(c.columns["site"], c.spacing) for c in dataset.cases] == [(s, (1, 2)) for s in "abac"]
+    assert [(c.columns["site"], c.geometry.spacing) for c in dataset.cases] == [
+        (s, (1, 2)) for s in "abac"
+    ]
 
 
 def test_a_table_that_cannot_be_joined_is_named(folder):
@@ -122,7 +124,10 @@ def write_table(folder, headings, cells):
 def test_a_column_that_is_not_plainly_a_pixels_size_is_asked_about(
     folder, headings, cells, spacing
 ):
-    assert init_as_advised(write_table(folder, headings, cells))[1].cases[0].spacing == spacing
+    assert (
+        init_as_advised(write_table(folder, headings, cells))[1].cases[0].geometry.spacing
+        == spacing
+    )
 
 
 @pytest.mark.parametrize("heading", ["Slice spacing (mm)", "Spacing (mm)", "Resolution"])
@@ -132,7 +137,7 @@ def test_a_table_overrides_no_header_unasked(folder, heading):
         write_dicom(path.with_suffix(".dcm"), ring(number)[0], centimetres=(0.07, 0.07))
     write_table(folder, f"{heading},patient", "5,{half}")
     dataset = init(folder)[0] if "Slice" in heading else init_as_advised(folder)[1]
-    assert dataset.cases[0].spacing == (0.7, 0.7)
+    assert dataset.cases[0].geometry.spacing == (0.7, 0.7)
 
 
 @pytest.mark.parametrize(
