@@ -17,35 +17,31 @@ from capsbench.errors import DamagedError, InputError
 from capsbench.outputs import replacing, signature
 from capsbench.store.location import Location, put
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = "capsbench_format"
-_BLANK = "capsbench-crc32:00000000"
 _CHECKSUM = re.compile(rb"capsbench-crc32:([0-9a-f]{8})")
-LABELS = {FORMAT_KEY: str(FORMAT), "checksum": _BLANK}
+LABELS = {FORMAT_KEY: str(FORMAT), "checksum": "capsbench-crc32:00000000"}
 """The metadata of every file. `write_file` fills the checksum in."""
 
 Text = TypeVar("Text", pl.Series, pl.Expr)
 
 
-def _checksum(content: bytes, place: re.Match[bytes]) -> bytes:
+def _checksum(content: bytes, stored: re.Match[bytes]) -> bytes:
     """Compute the checksum of all bytes except those that hold it."""
-    view, (start, end) = memoryview(content), place.span(1)
-    return b"%08x" % zlib.crc32(view[end:], zlib.crc32(view[:start]))
-
-
-def sealed(content: bytes) -> bytes:
-    place = _CHECKSUM.search(content)
-    assert place, "the file lacks LABELS"
-    return content[: place.start(1)] + _checksum(content, place) + content[place.end(1) :]
+    view = memoryview(content)
+    return b"%08x" % zlib.crc32(view[stored.end(1) :], zlib.crc32(view[: stored.start(1)]))
 
 
 def write_file(path: Location, content: bytes) -> None:
-    put(path, sealed(content))
+    blank = _CHECKSUM.search(content)
+    assert blank, "the file lacks LABELS"
+    put(path, content[: blank.start(1)] + _checksum(content, blank) + content[blank.end(1) :])
 
 
 def is_intact(path: Location) -> bool:
-    place = _CHECKSUM.search(content := path.read_bytes())
-    return bool(place and place[1] == _checksum(content, place))
+    content = path.read_bytes()
+    stored = _CHECKSUM.search(content)
+    return stored is not None and stored[1] == _checksum(content, stored)
 
 
 @contextmanager
@@ -61,9 +57,10 @@ def reading(path: Location, remedy: str) -> Iterator[None]:
 def read_file(path: Location, remedy: str) -> bytes:
     """Read a file and verify its checksum, if it has one. Files of format 1 have none."""
     with reading(path, remedy):
-        place = _CHECKSUM.search(content := path.read_bytes())
-        if place and place[1] != _checksum(content, place):
-            raise ValueError
+        content = path.read_bytes()
+        stored = _CHECKSUM.search(content)
+        if stored and stored[1] != _checksum(content, stored):
+            raise ValueError("wrong checksum")
         return content
 
 
@@ -131,10 +128,13 @@ def read_arrays(path: Location, remedy: str) -> tuple[Iterator[np.ndarray], dict
     return arrays(), facts
 
 
-def defused(text: Text) -> Text:
-    """With an apostrophe before text that a spreadsheet would run as a formula."""
+def escape_formulas(text: Text) -> Text:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return text.str.replace(r"^\s*[=+\-@]", "'$0")
 
 
+defused = escape_formulas
+
+
 def as_csv(table: pl.DataFrame) -> str:
-    return table.with_columns(defused(pl.col(pl.String))).write_csv()
+    return table.with_columns(escape_formulas(pl.col(pl.String))).write_csv()
