@@ -11,13 +11,9 @@ from typing import Any
 from capsbench.errors import InputError
 
 PathName = str | os.PathLike[str]
-
-
+Warn = Callable[[str], object]
 Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
 """Passes items through, and shows how many of that number have gone by, under that name."""
-
-
-Warn = Callable[[str], object]
 
 
 def silently(items: Iterable[Any], count: int, name: str) -> Iterable[Any]:
@@ -65,7 +61,11 @@ def atomically(path: Path) -> Iterator[Path]:
             if not (draft.is_dir() and path.is_dir()):
                 raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        else:
-            draft.unlink(missing_ok=True)
+        remove_path(draft)
+
+
+def remove_path(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from pyarrow import fs
 
 from capsbench.errors import InputError
 from capsbench.execution.private import private_environment
-from capsbench.store import location
+from capsbench.store import bucket, location
 from capsbench.store.credentials import GOOGLE_METADATA
 
 
@@ -16,16 +16,17 @@ from capsbench.store.credentials import GOOGLE_METADATA
 def homes(tmp_path, monkeypatch):
     """The HOME at each opening of a bucket."""
     seen = []
+    (tmp_path / "runs").touch()
 
     def from_uri(uri):
         seen.append(os.environ["HOME"])
-        return SimpleNamespace(get_file_info=lambda path: SimpleNamespace(is_file=True)), "lab"
+        return fs.LocalFileSystem(), str(tmp_path)
 
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
-    monkeypatch.setattr(fs, "FileSystem", SimpleNamespace(from_uri=from_uri))
-    location._file_system.cache_clear()
+    monkeypatch.setattr(bucket, "FileSystem", SimpleNamespace(from_uri=from_uri))
+    bucket.open_bucket.cache_clear()
     yield seen
-    location._file_system.cache_clear()
+    bucket.open_bucket.cache_clear()
 
 
 def test_rays_processes_open_a_bucket_with_the_users_own_home(homes, tmp_path):

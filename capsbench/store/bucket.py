@@ -1,0 +1,55 @@
+"""Paths in a bucket: universal_pathlib's, on the file system that PyArrow opens for the URI."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+from fsspec.implementations.arrow import ArrowFSWrapper
+from pyarrow import ArrowException
+from pyarrow.fs import FileSelector, FileSystem, SubTreeFileSystem
+from upath import UPath
+from upath.registry import register_implementation
+
+from capsbench.errors import InputError
+from capsbench.store.credentials import prepare_credentials
+
+
+@cache
+def open_bucket(bucket: str, query: str) -> ArrowFSWrapper:
+    prepare_credentials(bucket + query)
+    try:
+        system, root = FileSystem.from_uri(f"{bucket}/{query}")
+    except (ArrowException, OSError) as error:
+        raise InputError(f"{bucket}: cannot be opened: {error}") from None
+    return ArrowFSWrapper(SubTreeFileSystem(root, system))
+
+
+class BucketPath(UPath):
+    """Takes the options `bucket`, such as s3://lab, and `query`, such as ?region=eu-west-1."""
+
+    @classmethod
+    def _fs_factory(cls, path: str, protocol: str, options: Mapping[str, Any]) -> ArrowFSWrapper:
+        return open_bucket(**options)
+
+    def __str__(self) -> str:
+        return "{bucket}{path}{query}".format(path=self.path, **self.storage_options)
+
+    def file_sizes(self, recursive: bool) -> dict[PurePosixPath, int]:
+        """List the files below this path in one go. fsspec would ask for each folder in turn."""
+        selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        files = (entry for entry in self.fs.fs.get_file_info(selector) if entry.is_file)
+        return {PurePosixPath("/", file.path).relative_to(self.path): file.size for file in files}
+
+    def glob(self, pattern: str, **_: Any) -> Iterator[Self]:
+        names = self.file_sizes(recursive="/" in pattern)
+        return (self / str(name) for name in names if name.match(pattern))
+
+    def upload(self, content: bytes) -> None:
+        if self.fs.fs.base_fs.type_name not in ("s3", "gcs", "abfs"):
+            # Unlike these object stores, HDFS has real folders.
+            self.fs.makedirs(self.parent.path)
+        self.write_bytes(content)
+
+
+register_implementation("pyarrow", BucketPath)
