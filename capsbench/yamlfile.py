@@ -9,13 +9,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from capsbench.errors import InputError, SettingError, suggest
+from capsbench.errors import InputError, SettingError, first_line, suggest
 from capsbench.files import read_text
 
 MOST_BYTES = 1_000_000
@@ -35,8 +36,10 @@ def natural(value: Any) -> Any:
         return {key: natural(each) for key, each in value.items()}
     if isinstance(value, list):
         return [natural(each) for each in value]
-    if value is None or isinstance(value, Quoted):
-        return value and str(value)
+    if value is None:
+        return None
+    if isinstance(value, Quoted):
+        return str(value)
     if re.fullmatch(r"[-+]?(0|[1-9]\d{0,30})", value):
         return int(value)
     if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|[1-9]\d*(?=[eE]))([eE][-+]?\d{1,2})?", value):
@@ -53,6 +56,10 @@ class Section(dict[str, Any]):
 
     def put(self, key: str, value: Any, place: str) -> None:
         self[key], self.places[key] = value, place
+
+    def given(self) -> list[str]:
+        """The keys that have a value."""
+        return [key for key, value in self.items() if value is not None]
 
     def only(self, keys: Collection[str]) -> "Section":
         chosen = Section(self.place)
@@ -93,64 +100,57 @@ def read_yaml(path: Path) -> Section:
     try:
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
-        marks = (error.context_mark, error.problem_mark)
-        line = next((mark.line + 1 for mark in marks[::-1] if mark), 1)
-        context = f" ({error.context}, line {marks[0].line + 1})" if marks[0] else ""
+        mark = error.problem_mark or error.context_mark
+        line = mark.line + 1 if mark else 1
+        start = error.context_mark
+        context = f" ({error.context}, line {start.line + 1})" if start else ""
         cause = _PLAIN_YAML_ERRORS.get(str(error.problem), error.problem)
         raise InputError(f"{path}:{line}: not valid YAML: {cause}{context}") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+        raise InputError(f"{path}: not valid YAML: {first_line(error)}") from None
     if root is None:
         return Section(str(path))
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path}:1: the file must consist of 'key: value' lines")
-    return _Converter(path).convert(root, 0)
+    return _convert(root, path, 0, count(1))
 
 
-class _Converter:
-    def __init__(self, path: Path) -> None:
-        self._path, self._values = path, 0
-
-    def _place(self, node: yaml.Node) -> str:
-        return f"{self._path}:{node.start_mark.line + 1}"
-
-    def convert(self, node: yaml.Node, depth: int) -> Any:
-        self._values += 1
-        if self._values > MOST_VALUES or depth > MOST_DEPTH:
-            limits = f"{MOST_VALUES:,} values or {MOST_DEPTH} levels"
+def _convert(node: yaml.Node, path: Path, depth: int, counter: Iterator[int]) -> Any:
+    if next(counter) > MOST_VALUES or depth > MOST_DEPTH:
+        raise InputError(
+            f"{_place(path, node)}: with its aliases expanded, the file goes past the limit of "
+            f"{MOST_VALUES:,} values or {MOST_DEPTH} levels"
+        )
+    if isinstance(node, yaml.ScalarNode):
+        if node.style:
+            return Quoted(node.value)
+        return None if node.value in ("", "~", "null") else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_convert(item, path, depth + 1, counter) for item in node.value]
+    section = Section(_place(path, node))
+    for key, value in node.value:
+        place = _place(path, key)
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{place}: a key must be a plain name, not a list or a mapping")
+        if _lacks_colon(key, value):
             raise InputError(
-                f"{self._place(node)}: with its aliases expanded, the file goes past the limit of "
-                f"{limits}"
+                f"{place}: '{key.value}' is not a 'key: value' pair; put a space after each "
+                "colon, write decimals with a point, and put several values in [brackets]"
             )
-        if isinstance(node, yaml.ScalarNode):
-            is_null = node.style is None and node.value in ("", "~", "null")
-            return None if is_null else Quoted(node.value) if node.style else node.value
-        if isinstance(node, yaml.SequenceNode):
-            return [self.convert(item, depth + 1) for item in node.value]
-        section = Section(self._place(node))
-        for key, value in node.value:
-            place = self._place(key)
-            if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"{place}: a key must be a plain name, not a list or a mapping")
-            if _lacks_colon(key, value):
-                raise InputError(
-                    f"{place}: '{key.value}' is not a 'key: value' pair; put a space after each "
-                    "colon, write decimals with a point, and put several values in [brackets]"
-                )
-            if key.value in section:
-                first = section.places[key.value]
-                raise InputError(f"{place}: '{key.value}' is repeated; it is also at {first}")
-            section.put(key.value, self.convert(value, depth + 1), place)
-        return self._with_merge_key(section)
+        if first := section.places.get(key.value):
+            raise InputError(f"{place}: '{key.value}' is repeated; it is also at {first}")
+        section.put(key.value, _convert(value, path, depth + 1, counter), place)
+    inherited = section.pop("<<", [])
+    for base in inherited if isinstance(inherited, list) else [inherited]:
+        if not isinstance(base, Section):
+            raise section.error(["<<"], "must refer to a mapping")
+        for key in base.without(*section):
+            section.put(key, base[key], base.places[key])
+    return section
 
-    def _with_merge_key(self, section: Section) -> Section:
-        inherited = section.pop("<<", [])
-        for base in inherited if isinstance(inherited, list) else [inherited]:
-            if not isinstance(base, Section):
-                raise section.error(["<<"], "must refer to a mapping")
-            for key in base.without(*section):
-                section.put(key, base[key], base.places[key])
-        return section
+
+def _place(path: Path, node: yaml.Node) -> str:
+    return f"{path}:{node.start_mark.line + 1}"
 
 
 def _lacks_colon(key: yaml.Node, value: yaml.Node) -> bool:
@@ -173,7 +173,7 @@ def keys_of(settings: type) -> list[str]:
 def validate(settings: type[T], section: Section, within: Sequence[str] = ()) -> T:
     """Build a dataclass from a section. A key without a value takes its default."""
     try:
-        return _adapter(settings).validate_python(_given(settings, section, within))
+        return _adapter(settings).validate_python(_checked_values(settings, section, within))
     except ValidationError as error:
         # Of a union's errors, one from our own checks says most.
         detail = min(error.errors(), key=lambda detail: detail["type"] != "value_error")
@@ -185,7 +185,7 @@ def validate(settings: type[T], section: Section, within: Sequence[str] = ()) ->
             path, cause = [*path, str(detail["loc"][-1])], "is missing"
         else:
             wanted = str(raised or _WANTED.get(detail["type"], detail["msg"]))
-            cause = f"{wanted.replace('Input should', 'must')}, not {describe(detail['input'])}"
+            cause = f"{wanted.replace('Input should', 'must')}, not {_describe(detail['input'])}"
         raise section.error(path, cause, within) from None
 
 
@@ -199,7 +199,7 @@ _WANTED = {
 }
 
 
-def describe(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     return "empty" if value is None else repr(value)
@@ -225,7 +225,7 @@ def _field_types(settings: type) -> dict[str, list[type]]:
     return {field.name: _types_in(field.type) for field in fields(settings)}
 
 
-def _given(settings: type, section: Section, within: Sequence[str]) -> dict[str, Any]:
+def _checked_values(settings: type, section: Section, within: Sequence[str]) -> dict[str, Any]:
     """The keys that have a value, at every depth, checked for what pydantic would let pass."""
     types = _field_types(settings)
     refuse_unknown_keys(section, types, within)
@@ -233,7 +233,7 @@ def _given(settings: type, section: Section, within: Sequence[str]) -> dict[str,
     for key, value in values.items():
         if isinstance(value, Section):
             if nested := next((kind for kind in types[key] if is_dataclass(kind)), None):
-                values[key] = _given(nested, value, [*within, key])
+                values[key] = _checked_values(nested, value, [*within, key])
         elif isinstance(value, str) and (cause := _ambiguity(value, types[key])):
             raise section.error([key], cause, within)
     return values

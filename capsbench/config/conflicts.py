@@ -1,15 +1,10 @@
 """Refuse a varied setting that another part of the study overrides: its label would be false."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import product
 
-from capsbench.config.overrides import Keys, leaves, subsection
+from capsbench.config.overrides import METHOD_SECTIONS, Keys, leaves, subsection
 from capsbench.yamlfile import Section
-
-
-def _setting(path: Keys) -> tuple[str | None, Keys]:
-    """Split a path into its method (None for all) and its setting. Epochs count as steps."""
-    method, path = (path[1], path[2:]) if path[0] == "methods" and path[2:] else (None, path)
-    return method, ("train", "steps") if path == ("train", "epochs") else path
 
 
 def of_method(method: str, paths: Iterable[Keys]) -> list[Keys]:
@@ -17,13 +12,19 @@ def of_method(method: str, paths: Iterable[Keys]) -> list[Keys]:
     return [("methods", method, *path) for path in paths]
 
 
+def _is_same_setting(first: Keys, second: Keys) -> bool:
+    """A setting of the whole study is also that of each method. Epochs count as steps."""
+    if first[0] == second[0] == "methods" and first[:2] != second[:2]:
+        return False
+    settings = {path[2:] if path[0] == "methods" else path for path in (first, second)}
+    return len(settings) == 1 or settings == {("train", "epochs"), ("train", "steps")}
+
+
 def refuse_overlap(
     document: Section, where: Keys, varied: Iterable[Keys], other: str, overriding: Iterable[Keys]
 ) -> None:
-    taken = set(map(_setting, overriding))
-    for path in varied:
-        method, setting = _setting(path)
-        if any(setting == s and (method == m or None in (method, m)) for m, s in taken):
+    for path, later in product(varied, overriding):
+        if _is_same_setting(path, later):
             cause = f"sets {'.'.join(path)}, which {other} would override; set it in one place"
             raise document.error(where, cause)
 
@@ -32,13 +33,18 @@ def refuse_overridden(
     document: Section, where: Keys, varied: list[Keys], tuned: Iterable[Keys] = ()
 ) -> None:
     """Check `varied` against all that is applied last: tuning, seeds and a transfer's training."""
-    for other, paths in [("tune", tuned), *_applied_last(document)]:
-        refuse_overlap(document, where, varied, other, paths)
-
-
-def _applied_last(document: Section) -> Iterator[tuple[str, Iterable[Keys]]]:
+    refuse_overlap(document, where, varied, "tune", tuned)
     if document.get("seeds"):
-        yield "seeds", [("train", "seed")]
-    transfer = subsection(document, "transfer")
+        refuse_overlap(document, where, varied, "seeds", [("train", "seed")])
     for key in ("from", "fine_tune"):
-        yield f"transfer.{key}", leaves(subsection(transfer, key, "transfer").only(["train"]))
+        train = subsection(subsection(document, "transfer"), key, "transfer").only(["train"])
+        refuse_overlap(document, where, varied, f"transfer.{key}", leaves(train))
+
+
+def refuse_overridden_grid(document: Section, grid_paths: list[Keys], tuned: list[Keys]) -> None:
+    """A method's `train` and `evaluate` also override what the grid sets for all methods."""
+    refuse_overridden(document, ("grid",), grid_paths, tuned)
+    for_all = [path for path in grid_paths if path[0] != "methods"]
+    for name in document["methods"]:
+        sections = subsection(document["methods"], name, "methods").only(METHOD_SECTIONS)
+        refuse_overlap(document, ("grid",), for_all, f"methods.{name}", leaves(sections))

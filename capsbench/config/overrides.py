@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -9,7 +10,7 @@ from capsbench.errors import suggest
 from capsbench.yamlfile import Section
 
 METHOD_SECTIONS = ("train", "evaluate")
-"""A method's own are laid over the study's."""
+"""A method may have these too, and they are then laid over the study's."""
 SECTIONS = ("data", "where", "split", *METHOD_SECTIONS, "methods")
 MOST_TRIALS = 100_000
 
@@ -18,23 +19,25 @@ Keys = tuple[str, ...]
 
 def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
     """Return the keys of `base` that the override replaces, as `steps` replaces `epochs`."""
-    rivals = set()
+    alternatives = set()
     match path:
+        case () if "grid" in override:
+            return {"grid"}
         case ("methods", _):
             if override.get("model") not in (None, base.get("model")):
                 return base.keys() - METHOD_SECTIONS
             if override.get("layout") == "original":
                 return {"shape"}
-            rivals = {"match", "widths"}
+            alternatives = {"match", "widths"}
         case ("groups" | "stages", _):
-            rivals = {"vary"}
+            alternatives = {"vary"}
         case (*_, "train"):
-            rivals = {"epochs", "steps"}
+            alternatives = {"epochs", "steps"}
         case (*_, "split"):
-            rivals = {"folds", "draws"}
+            alternatives = {"folds", "draws"}
         case (*_, "split", "test" | "validation"):
-            rivals = {"images", "patients"}
-    return rivals if any(override.get(key) for key in rivals) else set()
+            alternatives = {"images", "patients"}
+    return alternatives if any(override.get(key) for key in alternatives) else set()
 
 
 def merge(base: Section, override: Section, path: Keys = ()) -> Section:
@@ -56,43 +59,40 @@ def subsection(parent: Section, key: str, *within: str) -> Section:
     return value
 
 
-def expand_grid(study: Section) -> Iterator[tuple[Section, list[list[Keys]]]]:
-    """The study under each combination of the grid, with the paths that each axis sets."""
-    grid = subsection(study, "grid")
-    axes = [_axis(study, grid, key) for key in grid]
-    if (cells := math.prod(map(len, axes))) > MOST_TRIALS:
-        raise study.error(
-            ["grid"],
-            f"has {cells:,} combinations, but the limit is {MOST_TRIALS:,} trials; list fewer "
-            "values",
-        )
-    for overrides in product(*axes):
-        cell = study
-        for override, _ in overrides:
-            cell = merge(cell, override)
-        yield cell, [paths for _, paths in overrides]
+class Grid:
+    """Yields the study under each combination of the values in its `grid`."""
+
+    def __init__(self, study: Section) -> None:
+        grid = subsection(study, "grid")
+        self._study, self._axes = study, [_axis(study, grid, key) for key in grid]
+        # Every cell shows every path that an axis touches, also where it leaves one as it was.
+        self.paths_by_axis = [
+            list(dict.fromkeys(path for override in axis for path in leaves(override)))
+            for axis in self._axes
+        ]
+        self.paths = [path for paths in self.paths_by_axis for path in paths]
+        if (count := math.prod(map(len, self._axes))) > MOST_TRIALS:
+            cause = f"has {count:,} combinations, but the limit is {MOST_TRIALS:,} trials"
+            raise study.error(["grid"], f"{cause}; list fewer values")
+
+    def __iter__(self) -> Iterator[Section]:
+        for overrides in product(*self._axes):
+            yield reduce(merge, overrides, self._study)
 
 
-def _axis(study: Section, grid: Section, key: str) -> list[tuple[Section, list[Keys]]]:
-    values = grid[key]
-    if not isinstance(values, list) or not values:
+def _axis(study: Section, grid: Section, key: str) -> list[Section]:
+    """An override for each of the values that the grid lists under `key`."""
+    if not isinstance(grid[key], list) or not grid[key]:
         raise grid.error([key], "must list the values to try, such as [a, b]", ["grid"])
     path = _path(study, grid, key)
-    overrides = [nested(path, value, grid.places[key]) for value in values]
-    # Every cell shows every path that the axis touches, also where it leaves one as it was.
-    paths = list(dict.fromkeys(leaf for override in overrides for leaf in leaves(override)))
-    return [(override, paths) for override in overrides]
+    return [nested(path, value, grid.places[key]) for value in grid[key]]
 
 
 def _path(study: Section, grid: Section, key: str) -> Keys:
     section, _, rest = key.partition(".")
     if section not in SECTIONS or (section == "data" and rest):
-        raise grid.error(
-            [key],
-            "must start with the section that it changes, as train.steps does; "
-            f"{suggest(section, SECTIONS)}",
-            ["grid"],
-        )
+        cause = "must start with the section that it changes, as train.steps does"
+        raise grid.error([key], f"{cause}; {suggest(section, SECTIONS)}", ["grid"])
     if section != "methods" or not rest:
         return tuple(key.split("."))
     # A method's name may itself hold dots.

@@ -1,16 +1,16 @@
 """Read a study file: choose the profile, expand the grid, and check every cell."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
 from capsbench.config.cells import read_chains
 from capsbench.config.conflicts import refuse_overlap
-from capsbench.config.methods import require_printable
-from capsbench.config.overrides import MOST_TRIALS, SECTIONS, expand_grid, leaves, merge, subsection
+from capsbench.config.overrides import MOST_TRIALS, SECTIONS, Grid, leaves, merge, subsection
 from capsbench.config.spec import Cell, Profile, Study
+from capsbench.config.variants import entry_names
 from capsbench.errors import InputError, suggest
 from capsbench.hashing import digest
 from capsbench.ivus.simulator.sets import SETS
@@ -43,103 +43,114 @@ def read_study(
     refuse_unknown_keys(document, KEYS, [])
     if not document.get("name"):
         document.put("name", path.stem, str(path))
-    changes = subsection(document, "preview")
-    refuse_unknown_keys(changes, PREVIEW_KEYS, ["preview"])
-    _check_entries(document, changes)
+    preview = subsection(document, "preview")
+    _check_preview(document, preview)
     finder = Finder([path.parent, Path()])
-    full = _chains(document, Section(changes.place), finder)
-    preview = _chains(document, changes, finder) if changes else full
+    full = _chains(document, Section(preview.place), finder)
+    previewed = _chains(document, preview, finder) if preview else full
 
-    names = dict(_data_names(full + preview)).keys() | _prediction_names(full + preview)
-    for name in bound.keys() - names:
+    names = {*_data_sections(full + previewed), *_prediction_names(full + previewed)}
+    if unused := [name for name in bound if name not in names]:
         raise InputError(
-            f"{path}: --data names '{name}', but this study uses no data of that name; "
-            f"{suggest(name, names)}"
+            f"{path}: --data names '{unused[0]}', but this study uses no data of that name; "
+            f"{suggest(unused[0], sorted(names))}"
         )
     if profile is None:
-        simulated = dict(_data_names(full)).keys() & SETS.keys() - bound.keys()
-        profile = "preview" if simulated else "full"
-    chains = full if profile == "full" else preview
+        is_simulated = any(name in SETS and name not in bound for name in _data_sections(full))
+        profile = "preview" if is_simulated else "full"
+    chains = full if profile == "full" else previewed
     data = {
-        name: bound.get(name) or _locate(path, name, at, find_data)
-        for name, at in dict(_data_names(chains)).items()
+        name: bound.get(name) or _locate(path, name, section, find_data)
+        for name, section in _data_sections(chains).items()
     }
-    kept, whole = _variants(chains), _variants(full)
-    note = f"This preview keeps {kept} of the study's {whole} variants." if kept < whole else None
-    given = {name: bound.get(name) or _beside(path, name) for name in _prediction_names(chains)}
-    name = chains[0][0].header.name
-    return Study(name, profile, chains, data, note, path.resolve(), digest(document), given, finder)
+    predictions = {
+        name: bound.get(name) or _beside(path, name) for name in _prediction_names(chains)
+    }
+    name, note = chains[0][0].header.name, _preview_note(chains, full)
+    return Study(
+        name, profile, chains, data, note, path.resolve(), digest(document), predictions, finder
+    )
 
 
-def _check_entries(document: Section, preview: Section) -> None:
+def _check_preview(document: Section, preview: Section) -> None:
     """Refuse empty entries, except where a preview uses one to remove an existing entry."""
+    refuse_unknown_keys(preview, PREVIEW_KEYS, ["preview"])
     for key in ("methods", "groups", "stages", "tune", "datasets", "also_test"):
         entries, changes = subsection(document, key), subsection(preview, key, "preview")
-        for name in (name for name, entry in entries.items() if entry is None):
-            raise document.error([key, name], "is empty; give its settings, or remove it")
-        removed = [name for name, entry in changes.items() if entry is None]
-        named = changes if key in ("groups", "stages") else changes.only(removed)
-        refuse_unknown_keys(named, entries, ["preview", key])
+        for name, entry in entries.items():
+            if entry is None:
+                raise document.error([key, name], "is empty; give its settings, or remove it")
+        additions = [] if key in ("groups", "stages") else changes.given()
+        refuse_unknown_keys(changes.without(*additions), entries, ["preview", key])
 
 
 def _by_dataset(study: Section, preview: Section) -> Iterator[tuple[str, Section]]:
-    """The study with each entry of `datasets` laid over it, and the preview over that."""
-    datasets = subsection(merge(study.only(["datasets"]), preview.only(["datasets"])), "datasets")
-    require_printable(datasets, "datasets")
-    entries = {
-        name: subsection(datasets, name, "datasets")
-        for name in datasets
-        if datasets[name] is not None
-    }
-    if datasets and not entries:
+    """The study with each entry of `datasets` laid over it."""
+    document = merge(study.only(["datasets"]), preview.only(["datasets"]))
+    names = entry_names(document, "datasets")
+    if not document.get("datasets"):
+        yield "", study
+    elif not names:
         raise preview.error(["datasets"], "removes every dataset; keep at least one", ["preview"])
-    for name, entry in (entries or {"": Section(study.place)}).items():
+    for name in names:
+        entry = subsection(document["datasets"], name, "datasets")
         refuse_unknown_keys(entry, DATASET_KEYS, ["datasets", name])
-        own = merge(study.without("grid") if "grid" in entry else study, entry)
-        if name and not own.get("data"):
-            own.put("data", name, entry.place)
-        if "grid" not in preview:
-            axes = itertools.chain(*next(expand_grid(own))[1])
-            refuse_overlap(own, ("preview",), leaves(preview), "the grid", axes)
-        yield name, merge(own.without("grid") if "grid" in preview else own, preview)
+        merged = merge(study, entry)
+        if not merged.get("data"):
+            merged.put("data", name, entry.place)
+        yield name, merged
 
 
 def _chains(study: Section, preview: Section, finder: Finder) -> Chains:
     chains, trials = [], 0
-    for dataset, own in _by_dataset(study, preview):
-        for document, paths in expand_grid(own):
-            for chain in read_chains(document, paths, finder, dataset):
+    for dataset, document in _by_dataset(study, preview):
+        if "grid" not in preview:
+            varied = Grid(document).paths
+            refuse_overlap(document, ("preview",), leaves(preview), "the grid", varied)
+        document = merge(document, preview)
+        grid = Grid(document)
+        for paths, later in combinations(grid.paths_by_axis, 2):
+            refuse_overlap(document, ("grid",), paths, "a later axis", later)
+        for combination in grid:
+            for chain in read_chains(combination, grid.paths, finder, dataset):
                 chains.append(chain)
                 trials += sum(map(trial_count, chain))
             if trials > MOST_TRIALS:
-                raise own.error(
-                    ["grid"],
-                    f"makes more than the limit of {MOST_TRIALS:,} trials; list fewer values",
-                )
+                cause = f"makes more than the limit of {MOST_TRIALS:,} trials; list fewer values"
+                raise document.error(["grid"], cause)
     return chains
 
 
 def trial_count(cell: Cell) -> int:
-    candidates = sum(len(method.candidates) for method in cell.methods) * (not cell.further_test)
+    if cell.further_test:
+        return 0
+    candidates = sum(len(method.candidates) for method in cell.methods)
     return candidates * len(cell.split.chosen_folds) * len(cell.header.seeds or [0])
 
 
-def _variants(chains: Chains) -> int:
-    return len({method.name for chain in chains for cell in chain for method in cell.methods})
+def _preview_note(chosen: Chains, full: Chains) -> str | None:
+    shown, total = (
+        len({method.name for chain in chains for cell in chain for method in cell.methods})
+        for chains in (chosen, full)
+    )
+    return f"This preview keeps {shown} of the study's {total} variants." if shown < total else None
 
 
-def _data_names(chains: Chains) -> Iterator[tuple[str, Section]]:
-    """Each name, with the section that gives it."""
+def _data_sections(chains: Chains) -> dict[str, Section]:
+    """For each name of a dataset, the section that gives it."""
+    sections = {}
     for cell, *_ in chains:
-        yield cell.header.data, cell.document
+        sections[cell.header.data] = cell.document
         if test := cell.further_test:
-            yield test.data, cell.document["also_test"][test.name]
+            sections[test.data] = cell.document["also_test"][test.name]
         if cell.source:
-            yield cell.source.data, cell.document["transfer"]["from"]
+            sections[cell.source.data] = cell.document["transfer"]["from"]
+    return sections
 
 
 def _prediction_names(chains: Chains) -> set[str]:
-    return {m.outside.predictions for cell, *_ in chains for m in cell.methods if m.outside}
+    methods = (method for cell, *_ in chains for method in cell.methods)
+    return {method.outside.predictions for method in methods if method.outside}
 
 
 def _beside(study: Path, name: str) -> Path:
