@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "TrialsFailedError", "build_model", "plan", "report", "run"]
 
 # Imported on first use, so that reports need no torch, and models no Polars or Ray.
-_HOMES = {
+_MODULES = {
     "build_model": "models.registry",
     "plan": "api",
     "report": "api",
@@ -27,6 +27,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'capsbench' has no attribute '{name}'")
-    return getattr(import_module(f"capsbench.{_HOMES[name]}"), name)
+    return getattr(import_module(f"capsbench.{_MODULES[name]}"), name)

@@ -46,9 +46,8 @@ def run(
             f"{address}: capsbench.run() cannot submit jobs; use the command `capsbench run`, or "
             "call it on one of the cluster's nodes with address='HOST:PORT'"
         )
-    return Runner(
-        Request.of(study, data or {}, out, profile, resources, retry_failed, None, track)
-    ).run()
+    request = Request.of(study, data or {}, out, profile, resources, retry_failed, None, track)
+    return Runner(request).run()
 
 
 def plan(
@@ -89,16 +88,19 @@ def report(
     The arguments are those of `capsbench report`. The result has the numbers as `table`, and
     `render`, `save` and `save_figures`.
     """
-    opened = results if isinstance(results, Results) else Results.open(locate(results))
-    metrics, classes, methods = (
-        [x] if isinstance(x, str) else x for x in (metrics, classes, methods)
-    )
+    if not isinstance(results, Results):
+        results = Results.open(locate(results))
+    metrics, classes, methods = map(_as_names, (metrics, classes, methods))
     if table:
-        metrics = metrics or opened.plan.reading.metrics or ["dice"]
-    moved = {name: Path(path).expanduser() for name, path in (data or {}).items()}
+        metrics = metrics or results.plan.reading.metrics or ["dice"]
     if by:
         from capsbench.reporting.subgroups import by_column
 
-        opened = by_column(opened, by)
-    analysis = Analysis(opened, metrics, classes, baseline, methods, margin, average)
-    return Report(analysis, pictures, moved, trials, table)
+        results = by_column(results, by)
+    analysis = Analysis(results, metrics, classes, baseline, methods, margin, average)
+    data_paths = {name: Path(path).expanduser() for name, path in (data or {}).items()}
+    return Report(analysis, pictures, data_paths, trials, table)
+
+
+def _as_names(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from capsbench.cli import data, machine, networks, results, store, studies
+from capsbench.cli.output import messages
 
 app = typer.Typer(
     help="Ablations and benchmarks for medical image segmentation.\n\n"
@@ -59,4 +60,4 @@ for command in (
     machine.node,
     machine.bench,
 ):
-    app.command(command.__name__.removesuffix("_studies"))(command)
+    app.command(command.__name__.removesuffix("_studies"))(messages()(command))

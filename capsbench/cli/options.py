@@ -1,23 +1,11 @@
 """Options that several commands share."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from capsbench.errors import InputError
-
-
-class Profile(StrEnum):
-    preview = "preview"
-    full = "full"
-
-
-class Service(StrEnum):
-    tensorboard = "tensorboard"
-    mlflow = "mlflow"
-    wandb = "wandb"
 
 
 def _study_names(incomplete: str) -> list[str]:
@@ -45,8 +33,8 @@ Out = Annotated[
         "each other's trials.",
     ),
 ]
-ProfileOption = Annotated[
-    Profile | None,
+Profile = Annotated[
+    Literal["preview", "full"] | None,
     Option(
         help="`preview` applies the study's 'preview' section, for a quick first look. The "
         "default is preview on the built-in simulated data, and otherwise full."
@@ -97,7 +85,7 @@ RetryFailed = Annotated[
         "always repeated.",
     ),
 ]
-Estimates = Annotated[
+Estimate = Annotated[
     bool,
     Option(
         help="First time a few training steps, to estimate the time, memory and disk space needed."

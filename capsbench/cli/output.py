@@ -24,13 +24,21 @@ def show(text: "Text") -> None:
         typer.echo(text.plain, nl=False)
 
 
+def inform(text: str) -> None:
+    """Print on standard error, so that standard output holds only the results."""
+    typer.echo(text, err=True)
+
+
 def warn(text: str) -> None:
-    typer.echo(f"Warning: {text}.", err=True)
+    inform(f"Warning: {text}.")
 
 
 @contextmanager
 def messages(when_interrupted: str = "Stopped.") -> Iterator[None]:
-    """End with one message and no traceback on bad input, file faults and Ctrl-C."""
+    """End with one message and no traceback on bad input, file faults and Ctrl-C.
+
+    Every command runs in this. A command uses it again to say more when it is interrupted.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
@@ -41,8 +49,8 @@ def messages(when_interrupted: str = "Stopped.") -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        inform(f"Error: {error}")
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        typer.echo(when_interrupted, err=True)
+        inform(when_interrupted)
         raise typer.Exit(130) from None

@@ -1,25 +1,16 @@
 """The commands that take a study's results folder."""
 
 import time
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from capsbench.cli.options import Data, Folder, bindings
-from capsbench.cli.output import messages, show
+from capsbench.cli.output import inform, show
 
 FOLLOW_SECONDS, PATIENCE_SECONDS = 10, 600
-
-
-class Format(StrEnum):
-    terminal = "terminal"
-    md = "md"
-    latex = "latex"
-    csv = "csv"
-    html = "html"
 
 
 def status(
@@ -36,24 +27,20 @@ def status(
     from capsbench.reporting.status import has_status, read_status
     from capsbench.store.location import locate
 
-    with messages():
-        location, active = locate(folder), time.monotonic()
-
-        def is_patient() -> bool:
-            return follow and time.monotonic() - active < PATIENCE_SECONDS
-
-        if follow and not has_status(location):
-            typer.echo(f"Waiting for a run to start in {location}", err=True)
-        while is_patient() and not has_status(location):
+    location, deadline = locate(folder), time.monotonic() + PATIENCE_SECONDS
+    if follow and not has_status(location):
+        inform(f"Waiting for a run to start in {location}")
+        while time.monotonic() < deadline and not has_status(location):
             time.sleep(1)
-        while True:
-            now = read_status(location)
-            typer.echo("\n".join(now.lines))
-            active = time.monotonic() if now.is_active else active
-            if now.is_over or not is_patient():
-                raise typer.Exit(int(now.has_failures))
-            time.sleep(FOLLOW_SECONDS)
-            typer.echo()
+    while True:
+        current = read_status(location)
+        typer.echo("\n".join(current.lines))
+        if current.is_active:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+        if not follow or current.is_over or time.monotonic() > deadline:
+            raise typer.Exit(1 if current.has_failures else 0)
+        time.sleep(FOLLOW_SECONDS)
+        typer.echo()
 
 
 def logs(
@@ -71,14 +58,13 @@ def logs(
     from capsbench.reporting.status import log_lines
     from capsbench.store.location import locate
 
-    with messages():
-        typer.echo("\n".join(log_lines(locate(folder), trial)))
+    typer.echo("\n".join(log_lines(locate(folder), trial)))
 
 
 def report(
     folder: Folder,
     format: Annotated[
-        Format | None,
+        Literal["terminal", "md", "latex", "csv", "html"] | None,
         Option(help="By default it follows the ending of --to's file, or else is terminal."),
     ] = None,
     to: Annotated[
@@ -156,29 +142,26 @@ def report(
 
     It reads the stored results and trains nothing, so it also works while the study is running.
     """
-    from capsbench.api import report
+    from capsbench import api
 
-    with messages():
-        metrics = [name.strip() for names in metric or [] for name in names.split(",")]
-        made = report(
-            folder,
-            metrics=metrics,
-            classes=classes or [],
-            baseline=baseline,
-            pictures=pictures,
-            data=bindings(data),
-            trials=trials,
-            methods=methods or [],
-            by=by,
-            margin=margin,
-            average=average,
-            table=table,
-        )
-        kind: Any = format.value if format else None
-        if to:
-            return made.save(to, kind, figures)
-        if figures:
-            made.save_figures(figures)
-        if kind in (None, "terminal"):
-            return show(made.styled())
-        typer.echo(made.render(kind, figures), nl=False)
+    document = api.report(
+        folder,
+        metrics=[name.strip() for names in metric or [] for name in names.split(",")],
+        classes=classes or [],
+        baseline=baseline,
+        pictures=pictures,
+        data=bindings(data),
+        trials=trials,
+        methods=methods or [],
+        by=by,
+        margin=margin,
+        average=average,
+        table=table,
+    )
+    if to:
+        return document.save(to, format, figures)
+    if figures:
+        document.save_figures(figures)
+    if format is None or format == "terminal":
+        return show(document.styled())
+    typer.echo(document.render(format, figures), nl=False)

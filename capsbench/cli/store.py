@@ -26,18 +26,18 @@ def list_studies(out: Out = "runs") -> None:
     from capsbench.store.housekeeping import Contents
     from capsbench.store.location import locate
 
-    with messages():
-        contents, rows = Contents(locate(out)), []
+    contents, rows = Contents(locate(out)), []
     for study in contents.studies:
         trials = [trial for _, trial in study.plan.distinct().values()]
         finished, failed = sum(t.finished for t in trials), sum(bool(t.failure) for t in trials)
-        size = megabytes(sum(contents.sizes[key] for key in study.keys) / 1e6)
+        size = megabytes(contents.megabytes(study.keys))
         names = [study.folder.name, study.plan.file, study.plan.profile]
         rows.append(Row([*names, f"{finished:,} of {len(trials):,}", f"{failed:,}", size]))
     header = ["results", "study file", "profile", "trials done", "failed", "size"]
-    total = f"All trials take {megabytes(contents.sizes.total() / 1e6)}; studies may share some."
-    if unused := sum(contents.sizes[key] for key in contents.unused):
-        total += f" No study uses {megabytes(unused / 1e6)} of that, which capsbench clean removes."
+    size = megabytes(contents.megabytes(contents.files))
+    total = f"All trials take {size}; studies may share some."
+    if unused := contents.megabytes(contents.unused):
+        total += f" No study uses {megabytes(unused)} of that, which capsbench clean removes."
     show(terminal.render([Table(f"Studies in {out}", header, rows, "lllrrr"), Paragraph(total)]))
 
 
@@ -54,24 +54,22 @@ def clean(
     from capsbench.store.housekeeping import Contents
     from capsbench.store.location import locate
 
+    contents = Contents(locate(out))
+    contents.require_idle()
+    if not (unused := contents.unused):
+        return typer.echo("Every stored trial belongs to a study, so there is nothing to remove.")
+    trials = [key for key in unused if contents.store[key].finished]
+    typer.echo(
+        f"{out} holds {counted(len(trials), 'finished trial')} that no study uses. Removing them, "
+        f"with unused checkpoints and logs, frees {megabytes(contents.megabytes(unused))}."
+    )
+    for key in trials[:MOST_LISTED]:
+        typer.echo(f"  {key}  {contents.summary(key)}")
+    if len(trials) > MOST_LISTED:
+        typer.echo(f"  and {len(trials) - MOST_LISTED:,} more")
     with messages("Stopped. Nothing more was removed."):
-        (contents := Contents(locate(out))).require_idle()
-        if not (unused := contents.unused):
-            return typer.echo(
-                "Every stored trial belongs to a study, so there is nothing to remove."
-            )
-        trials = [key for key in unused if contents.store[key].finished]
-        size = megabytes(sum(contents.sizes[key] for key in unused) / 1e6)
-        typer.echo(
-            f"{out} holds {counted(len(trials), 'finished trial')} that no study uses. Removing "
-            f"them, with unused checkpoints and logs, frees {size}."
-        )
-        for key in trials[:MOST_LISTED]:
-            typer.echo(f"  {key}  {contents.summary(key)}")
-        if trials[MOST_LISTED:]:
-            typer.echo(f"  and {len(trials) - MOST_LISTED:,} more")
         if not (yes or (sys.stdin.isatty() and typer.confirm("Remove them?"))):
             return typer.echo("Nothing was removed. To remove them, add --yes.")
         # A study may have taken some of them into use while the user was being asked.
         contents.remove(sorted(set(unused) & set(Contents(locate(out)).unused)))
-        typer.echo("Removed.")
+    typer.echo("Removed.")

@@ -25,9 +25,9 @@ def track(items: Iterable[Any], count: int, name: str) -> Iterator[Any]:
     if console().is_interactive:
         yield from rich.progress.track(items, name, count, console=console(), transient=True)
         return
-    said = time.monotonic()
+    printed_at = time.monotonic()
     for done, item in enumerate(items):
-        if time.monotonic() - said > PLAIN_LINE_SECONDS:
-            said = time.monotonic()
+        if time.monotonic() - printed_at > PLAIN_LINE_SECONDS:
+            printed_at = time.monotonic()
             console().print(f"{name}: {done:,} of {count:,}")
         yield item

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +36,7 @@ class Contents:
         self.sizes: Counter[str] = Counter()
         for folder in (store.path, store.states, store.outside, store.logs, store.work.path):
             for file, size in file_sizes(folder):
-                # Only capsbench's own files, and no draft that is being written.
+                # Only files that capsbench wrote, and no draft that is being written.
                 if found := _KEY.match(file.name if file.parent == folder else file.parent.name):
                     self.files.setdefault(found[1], []).append(file)
                     self.sizes[found[1]] += size
@@ -46,6 +47,9 @@ class Contents:
     def unused(self) -> list[str]:
         return sorted(self.files.keys() - {key for study in self.studies for key in study.keys})
 
+    def megabytes(self, keys: Iterable[str]) -> float:
+        return sum(self.sizes[key] for key in keys) / 1e6
+
     def summary(self, trial_id: str) -> str:
         try:
             settings = self.store[trial_id].record()["settings"]
@@ -54,9 +58,8 @@ class Contents:
         method = settings.get("method", {"model": "outside masks"})
         facts = {"fold": settings.get("fold"), "lr": method.get("lr")} | method.get("args", {})
         facts |= {key: settings.get("train", {}).get(key) for key in ("steps", "epochs", "size")}
-        return ", ".join(
-            [method["model"], *(f"{k} {v}" for k, v in facts.items() if v is not None)]
-        )
+        given = (f"{key} {value}" for key, value in facts.items() if value is not None)
+        return ", ".join([method["model"], *given])
 
     def require_idle(self) -> None:
         if self.store.work.has_live_run():
