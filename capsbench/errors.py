@@ -39,16 +39,16 @@ def described(error: BaseException, own_files: Collection[str]) -> str:
     # A generator that it passes through wraps this one.
     error = error.__cause__ if isinstance(error.__cause__, StopIteration) else error
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename in own_files]
-    words = " ".join(str(error).split())[:300]
+    user_frames = [frame for frame in frames if frame.filename in own_files]
+    message = " ".join(str(error).split())[:300]
+    is_refusal = isinstance(error, InputError) or type(error) is ValueError
+    if is_refusal and not user_frames:
+        return message or type(error).__name__
     if not isinstance(error, InputError):
-        words = f"{type(error).__name__}: {words}".removesuffix(": ")
-    if not own and (type(error) is ValueError or isinstance(error, InputError)):
-        return words.removeprefix("ValueError: ")
-    place = (own or frames)[-1]
-    return f"{words} at {place.filename}:{place.lineno}" + f" ({place.line})" * bool(
-        own and place.line
-    )
+        message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    frame = (user_frames or frames)[-1]
+    source = f" ({frame.line})" if user_frames and frame.line else ""
+    return f"{message} at {frame.filename}:{frame.lineno}{source}"
 
 
 def require(condition: object, key: str, cause: str) -> None:
@@ -79,13 +79,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 @lru_cache
 def _suggestion(word: str, choices: tuple[str, ...]) -> str:
     """Cached, because `require` is given its message even when the check passes."""
-    nearest = get_close_matches(word.lower(), choices, n=1)
-    nearest = [choice for choice in choices if choice.lstrip("0") == word] or nearest
     if not choices:
         return "there is none to choose from"
-    if nearest:
+    padded = [choice for choice in choices if choice.lstrip("0") == word]
+    if nearest := padded or get_close_matches(word.lower(), choices, n=1):
         return f"did you mean '{nearest[0]}'?"
-    return f"choose from {', '.join(choices[:12])}{', ...' if choices[12:] else ''}"
+    return f"choose from {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}"
 
 
 def refuse_all(source: object, problems: Sequence[str], most: int = MOST_PROBLEMS_LISTED) -> None:

@@ -32,7 +32,7 @@ def require_replaceable(path: Path, kind: str, pattern: str | None = None) -> No
 
 @contextmanager
 def replacing(path: Path, kind: str, pattern: str | None = None) -> Iterator[Path]:
-    """Give a name to write an output under. A link to it, and its permissions, are kept."""
+    """Give a name to write an output under. A link to it, and its permissions, remain."""
     with atomically(path.resolve()) as draft:
         yield draft
         require_replaceable(path, kind, pattern)
@@ -42,10 +42,8 @@ def replacing(path: Path, kind: str, pattern: str | None = None) -> Iterator[Pat
 
 def require_empty(folder: Path) -> None:
     """Refuse a folder that holds anything but hidden files and the operating system's own."""
-    if folder.exists() and (
-        not folder.is_dir()
-        or any(not re.fullmatch(r"\..*|lost\+found|Thumbs.db", p.name) for p in folder.iterdir())
-    ):
+    visible = (p for p in folder.glob("[!.]*") if p.name not in ("lost+found", "Thumbs.db"))
+    if folder.exists() and (not folder.is_dir() or any(visible)):
         raise InputError(f"{folder}: already exists; name a new or empty folder")
 
 
@@ -68,10 +66,10 @@ def filling(folder: Path) -> Iterator[Path]:
                 folder.rmdir()
         raise
     written = list(draft.iterdir())
-    for taken in (folder / path.name for path in written if (folder / path.name).exists()):
+    if taken := [folder / path.name for path in written if (folder / path.name).exists()]:
         raise InputError(
-            f"{taken}: something else created this file while the command ran; it is kept, and "
-            f"the new files are left in {draft}"
+            f"{taken[0]}: something else created this file while the command ran; it is kept, "
+            f"and the new files are left in {draft}"
         )
     for path in written:
         path.rename(folder / path.name)

@@ -27,14 +27,16 @@ def median_seconds(action: Callable[[], object], budget: float = 3.0) -> float:
 
 def show(figures: Iterable[Figure]) -> list[Figure]:
     """Print each figure as it arrives, and return them all."""
-    seen: list[Figure] = []
+    shown: list[Figure] = []
+    previous = Figure("", "", "", None, "")
     for figure in figures:
-        if not seen or figure.group != seen[-1].group:
-            print(f"{chr(10) if seen else ''}{figure.group}")
-        case = "" if seen and figure[:2] == seen[-1][:2] else figure.case
+        case = "" if (figure.group, figure.case) == (previous.group, previous.case) else figure.case
+        if figure.group != previous.group:
+            print(f"\n{figure.group}" if shown else figure.group)
         value = figure.value or 0
         number = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
         result = f"FAILED: {figure.fault}" if figure.fault else f"{number:>9} {figure.unit}"
         print(f"  {case:<26} {figure.quantity:<30} {result}".rstrip(), flush=True)
-        seen.append(figure)
-    return seen
+        shown.append(figure)
+        previous = figure
+    return shown

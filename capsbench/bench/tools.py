@@ -1,15 +1,16 @@
 """Time what surrounds training: the commands, scoring and scheduling."""
 
 import math
-import os
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ from capsbench.execution.events import Event
 from capsbench.execution.runner import Request, Runner
 from capsbench.ivus.simulator.pullback import simulate_patient
 from capsbench.metrics.definitions import MaskPair, score_class
-from capsbench.store.trials import TrialStore
 
 GROUP = "Tools, on simulated data"
 PLANNED_TRIALS, FRAME_ROWS, SCORED_PAIRS, SCHEDULED_TRIALS = 10_000, 1_000_000, 40, 40
+_RSS_UNITS_PER_MB = 1e6 if sys.platform == "darwin" else 1e3
 # A child's peak memory starts from its parent's, so a small process stands between.
 _MEASURING_PARENT = (
     "import resource, subprocess, sys; "
@@ -54,10 +55,8 @@ def _study(path: Path, data: str, cells: int) -> Path:
         "data": data,
         "split": {"test": {"patients": 5 if data == "ivus20" else 1}, "images": 5},
         "train": {"steps": 1, "size": 8},
-        "methods": {
-            name: {"model": "unet_res", "widths": [2, w]} for name, w in (("a", 2), ("b", 3))
-        },
-        "baseline": "b",
+        "methods": {f"net{width}": {"model": "unet_res", "widths": [2, width]} for width in (2, 3)},
+        "baseline": "net3",
         "grid": {"train.seed": list(range(cells))},
     }
     path.write_text(yaml.safe_dump(study))
@@ -67,40 +66,35 @@ def _study(path: Path, data: str, cells: int) -> Path:
 def _command(case: str, seconds: float, *arguments: object) -> Iterator[Figure]:
     command = [sys.executable, "-m", "capsbench", *map(str, arguments)]
     peak = int(subprocess.check_output([sys.executable, "-c", _MEASURING_PARENT, *command]))
-    taken = median_seconds(
-        lambda: subprocess.run(command, capture_output=True, check=True), seconds
-    )
-    yield Figure(GROUP, case, "time", taken, "s")
-    yield Figure(
-        GROUP, case, "peak memory", peak / (1e6 if sys.platform == "darwin" else 1e3), "MB"
-    )
+    run = partial(subprocess.run, command, capture_output=True, check=True)
+    yield Figure(GROUP, case, "time", median_seconds(run, seconds), "s")
+    yield Figure(GROUP, case, "peak memory", peak / _RSS_UNITS_PER_MB, "MB")
 
 
 def _reporting(folder: Path, scale: float, seconds: float) -> Iterator[Figure]:
     """One real trial, linked into the store under every id, makes a study of any size."""
     runner = Runner(Request(_study(folder / "first.yaml", "ivus20", 1), folder))
-    first, store = runner.plan().ready[0], TrialStore(folder)
+    first = runner.plan().ready[0]
     (tested,) = first.evaluations
     rows_a_trial = len(tested.cases) * (first.trial.classes - 1)
-    study = _study(
-        folder / "report.yaml", "ivus20", math.ceil(scale * FRAME_ROWS / rows_a_trial / 10)
-    )
+    cells = math.ceil(scale * FRAME_ROWS / rows_a_trial / 10)
+    study = _study(folder / "report.yaml", "ivus20", cells)
     with runner.cluster() as cluster:
         cluster.run([first], lambda event: None)
     backlog = Runner(Request(study, folder)).plan()
-    files = list(Path(str(store[first.trial.id].path)).iterdir())
+    files = list((folder / "_store" / first.trial.id).iterdir())
     for task in backlog.ready:
-        (own := Path(str(store[task.trial.id].path))).mkdir()
+        copy = folder / "_store" / task.trial.id
+        copy.mkdir()
         for file in files:
-            os.link(str(file), own / file.name.replace(tested.id, task.evaluations[0].id))
+            (copy / file.name.replace(tested.id, task.evaluations[0].id)).hardlink_to(file)
     trials = len(backlog.trials)
+    rows = trials * rows_a_trial
     yield from _command(f"run, {trials:,} stored trials", seconds, "run", study, "--out", folder)
-    yield from _command(
-        f"report, {trials * rows_a_trial:,} rows", seconds, "report", folder / "report"
-    )
+    yield from _command(f"report, {rows:,} rows", seconds, "report", folder / "report")
 
 
-def score_region(predicted: np.ndarray, true: np.ndarray) -> dict[str, Any]:
+def _scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, Any]:
     return score_class(MaskPair(predicted, true, (1, 1)), 1)
 
 
@@ -109,19 +103,19 @@ def _scoring(count: int, seconds: float) -> Iterator[Figure]:
     masks = [mask for _, mask in islice(simulate_patient("ivus20", "01", 0), 21)]
     regions = [(a == label, b == label) for a, b in pairwise(masks) for label in (1, 2)]
     pairs = list(islice(cycle(regions), count))
-    case, scores = f"scoring, {count:,} mask pairs", [score_region(*pair) for pair in regions]
-    ours = median_seconds(lambda: [score_region(*pair) for pair in pairs], seconds)
+    case = f"scoring, {count:,} mask pairs"
+    compared = itemgetter("dice", "hd95", "assd")
+    our_scores = [compared(_scores(*pair)) for pair in regions]
+    ours = median_seconds(lambda: [_scores(*pair) for pair in pairs], seconds)
     yield Figure(GROUP, case, "all seven metrics", 1000 * ours / count, "ms a pair")
-    if find_spec("monai"):
-        theirs = [monai_scores(*pair) for pair in regions]
-        if not np.allclose(
-            theirs, np.array([(s["dice"], s["hd95"], s["assd"]) for s in scores]), rtol=1e-4
-        ):
-            yield Figure(GROUP, case, "MONAI's three", None, "", "its scores differ from ours")
-            return
-        taken = median_seconds(lambda: [monai_scores(*pair) for pair in pairs], seconds)
-        yield Figure(GROUP, case, "MONAI's three", 1000 * taken / count, "ms a pair")
-        yield Figure(GROUP, case, "MONAI over ours", taken / ours, "x")
+    if not find_spec("monai"):
+        return
+    if np.allclose([monai_scores(*pair) for pair in regions], our_scores, rtol=1e-4):
+        theirs = median_seconds(lambda: [monai_scores(*pair) for pair in pairs], seconds)
+        yield Figure(GROUP, case, "MONAI's three", 1000 * theirs / count, "ms a pair")
+        yield Figure(GROUP, case, "MONAI over ours", theirs / ours, "x")
+    else:
+        yield Figure(GROUP, case, "MONAI's three", None, "", "its scores differ from ours")
 
 
 def monai_scores(
@@ -148,15 +142,13 @@ def _scheduling(folder: Path, cells: int) -> Iterator[Figure]:
     trials, started = runner.plan().ready, time.perf_counter()
     with runner.cluster() as cluster:
         cluster.run(trials, lambda event: events.append((event, time.perf_counter())))
-    case, ends = (
-        f"scheduling, {len(trials):,} trials",
-        [t for e, t in events if e.kind == "finished"],
-    )
+    case = f"scheduling, {len(trials):,} trials"
+    ends = [moment for event, moment in events if event.kind == "finished"]
     if len(ends) < len(trials):
         cause = next(event.text for event, _ in events if event.kind == "failed")
         yield Figure(GROUP, case, "a slot's time a trial", None, "s", cause)
         return
-    slots = events[0][0].number
+    slots = next(event.number for event, _ in events if event.kind == "slots")
     yield Figure(GROUP, case, "until the first trial ends", ends[0] - started, "s")
     if len(ends) > slots:
         each = (ends[-1] - ends[slots - 1]) * slots / (len(ends) - slots)

@@ -23,10 +23,10 @@ def vessel(mask: np.ndarray) -> np.ndarray:
 
 def area_difference(regions: RegionPair) -> float | None:
     """The difference in area as a share of the true area. A miss gets the maximum."""
-    found, wanted = regions.areas
-    if not wanted:
+    predicted, true = regions.areas
+    if not true:
         return None
-    return abs(found - wanted) / wanted if found else max(1, regions.true.size / wanted - 1)
+    return abs(predicted - true) / true if predicted else max(1, regions.true.size / true - 1)
 
 
 def plaque_burden(lumen_area: float, vessel_area: float) -> float | None:
@@ -35,10 +35,10 @@ def plaque_burden(lumen_area: float, vessel_area: float) -> float | None:
 
 
 def plaque_burden_error(lumens: RegionPair, vessels: RegionPair) -> float | None:
-    found, wanted = map(plaque_burden, lumens.areas, vessels.areas)
-    if wanted is None:
+    predicted, true = map(plaque_burden, lumens.areas, vessels.areas)
+    if true is None:
         return None
-    return 1.0 if found is None else abs(found - wanted)
+    return 1.0 if predicted is None else abs(predicted - true)
 
 
 def encloses(walls: RegionPair, lumens: RegionPair, vessels: RegionPair) -> float | None:

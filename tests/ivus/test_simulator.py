@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from capsbench.ivus.contours import LUMEN, WALL
 from capsbench.ivus.simulator.anatomy import CrossSection, Pool, grow_artery
 from capsbench.ivus.simulator.drift import Drift
 from capsbench.ivus.simulator.grid import polar_grid
 from capsbench.ivus.simulator.imaging import Console, form_image
 from capsbench.ivus.simulator.probes import PHASED_ARRAY_20_MHZ, ROTATING_40_MHZ
-from capsbench.ivus.simulator.pullback import BACKGROUND, LUMEN, WALL, simulate_patient
+from capsbench.ivus.simulator.pullback import simulate_patient
 from capsbench.ivus.simulator.sets import SETS
 from capsbench.ivus.simulator.tissue import Composition, build_medium
 
+BACKGROUND = 0
 PROBES = [PHASED_ARRAY_20_MHZ, ROTATING_40_MHZ]
 NO_POOL = Pool(direction_rad=0.0, radius_mm=0.0, gap_mm=0.0)
 RIGHT, DOWN, LEFT = 0.0, np.pi / 2, np.pi
@@ -121,15 +123,6 @@ def test_a_pullback_has_the_listed_frames(name, patient, size, spacing_mm):
     assert frames.dtype == np.uint8
     assert set(np.unique(frames[:, 1])) == {BACKGROUND, LUMEN, WALL}
     assert SETS[name].spacing_mm == spacing_mm
-
-
-@pytest.mark.parametrize(
-    ("name", "patient", "message"),
-    [("ivus30", "01", "no simulated set 'ivus30'"), ("ivus40", "01", "no patient '01'")],
-)
-def test_unknown_names_fail_at_the_call(name, patient, message):
-    with pytest.raises(ValueError, match=message):
-        simulate_patient(name, patient, 0)
 
 
 def test_listing_the_sets_imports_no_numerical_library():

@@ -14,9 +14,9 @@ LUMEN_RADIUS_MM = (0.85, 2.35)
 TAPER_PER_MM = 0.06
 MEAN_WALL_MM = (0.5, 1.15)
 THINNEST_WALL_MM = 0.25
-# How far the lumen is displaced within the wall, as a fraction of the room it has.
+# How far the lumen is displaced within the wall, as a fraction of the most possible.
 PLAQUE_ECCENTRICITY = (0.25, 1.0)
-# How far the catheter is from the lumen's centre, as a fraction of the room it has.
+# How far the catheter is from the lumen's centre, as a fraction of the most possible.
 CATHETER_OFFSET = (0.35, 1.0)
 CATHETER_CLEARANCE_MM = 0.06
 FIELD_MARGIN_MM = 0.35

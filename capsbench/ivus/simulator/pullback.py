@@ -5,43 +5,28 @@ from hashlib import sha256
 
 import numpy as np
 
+from capsbench.ivus.contours import LUMEN, WALL
 from capsbench.ivus.simulator.anatomy import grow_artery
 from capsbench.ivus.simulator.drift import Drift
 from capsbench.ivus.simulator.grid import polar_grid
 from capsbench.ivus.simulator.imaging import draw_console, form_image
-from capsbench.ivus.simulator.sets import SETS, SimulatedSet
+from capsbench.ivus.simulator.sets import SETS
 from capsbench.ivus.simulator.tissue import build_medium, draw_compositions
-
-BACKGROUND, LUMEN, WALL = 0, 1, 2
 
 
 def simulate_patient(
     set_name: str, patient: str, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Return the patient's (image, mask) pairs in pullback order, as 2-D uint8 arrays.
+    """Yield the patient's (image, mask) pairs in pullback order, as 2-D uint8 arrays.
 
     The frames depend on the arguments alone, and calls may run in several threads at once.
-    An unknown set or patient raises `ValueError` at the call, before any frame is made.
     """
-    if set_name not in SETS:
-        raise ValueError(f"no simulated set {set_name!r}; choose from {', '.join(SETS)}")
     dataset = SETS[set_name]
-    if patient not in dataset.patients:
-        raise ValueError(
-            f"no patient {patient!r} in {set_name}; choose from {', '.join(dataset.patients)}"
-        )
-    identity = sha256(f"{set_name}/{patient}/{seed}".encode()).digest()
-    rng = np.random.default_rng(int.from_bytes(identity))
-    return _frames(dataset, dataset.patients[patient], rng)
-
-
-def _frames(
-    dataset: SimulatedSet, count: int, rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     probe, grid = dataset.probe, polar_grid(dataset.probe)
+    identity = sha256(f"{set_name}/{patient}/{seed}".encode()).digest()
     # Separate streams, so that a change to the imaging leaves the anatomy as it is.
-    anatomy_rng, tissue_rng, imaging_rng = rng.spawn(3)
-    positions_mm = np.arange(count) * dataset.frame_step_mm
+    anatomy_rng, tissue_rng, imaging_rng = np.random.default_rng(int.from_bytes(identity)).spawn(3)
+    positions_mm = np.arange(dataset.patients[patient]) * dataset.frame_step_mm
     sections = grow_artery(
         Drift(positions_mm, anatomy_rng), grid.angles_rad, probe.catheter_radius_mm, probe.depth_mm
     )
@@ -49,7 +34,7 @@ def _frames(
     console = draw_console(imaging_rng)
     for section, composition in zip(sections, compositions, strict=True):
         image = form_image(build_medium(section, composition, probe), probe, console, imaging_rng)
-        mask = np.full_like(image, BACKGROUND)
+        mask = np.zeros_like(image)
         mask[grid.inside(section.outer_mm)] = WALL
         mask[grid.inside(section.lumen_mm)] = LUMEN
         yield image, mask

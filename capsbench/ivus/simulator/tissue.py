@@ -171,8 +171,8 @@ def _calcium_share(section: CrossSection, probe: Probe) -> np.ndarray:
         grid.angles_from(section.calcium_direction_rad)
     )
     thickness_mm = CALCIUM_MM * np.clip(within_rad / CALCIUM_TAPER_RAD, 0, 1)
-    room_mm = section.outer_mm - section.lumen_mm - CALCIUM_MM
-    front_mm = (section.lumen_mm + section.calcium_depth * room_mm)[:, None]
+    spare_wall_mm = section.outer_mm - section.lumen_mm - CALCIUM_MM
+    front_mm = (section.lumen_mm + section.calcium_depth * spare_wall_mm)[:, None]
     return (grid.radii_mm >= front_mm) & (grid.radii_mm < front_mm + thickness_mm)
 
 
