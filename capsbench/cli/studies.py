@@ -111,7 +111,8 @@ def plan(
     runner = _runner(request)
     planned = runner.plan()
     if as_json:
-        return sys.stdout.writelines(trial_list_json(planned.plan))
+        sys.stdout.writelines(trial_list_json(planned.plan))
+        return
     show(terminal.render(plan_blocks(planned.plan)))
     with runner.cluster() as cluster:
         if estimate and (line := estimate_line(planned, cluster)):
