@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from capsbench.data.splits.folds import draw_orders
-from capsbench.reporting.designs import overlap
-from capsbench.reporting.statistics import estimates
+from capsbench.reporting.analysis.designs import overlap
+from capsbench.reporting.analysis.statistics import estimates
 
 DESIGNS = ("folds", "draws", "overlapping draws", "cross_validation")
 # The standard deviation of the difference between test patients; between trainings, by their seed;
@@ -39,11 +39,8 @@ def wrong_share(
 
     The second is the worst over all margins.
     """
-    random, patients, trains = (
-        np.random.default_rng(0),
-        len(sizes),
-        trainings(design, folds, len(sizes)),
-    )
+    random, patients = np.random.default_rng(0), len(sizes)
+    trains = trainings(design, folds, patients)
     effects = random.normal(0, sources[2], (count, trains.shape[1]))
     if design == "folds":
         # The interval is about this pool.

@@ -3,7 +3,7 @@
 A new entry in `METRICS` is scored from the stored masks, and reaches every table and report.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from capsbench.ivus import measures as ivus
 METRICS_VERSION = 3
 DEFAULT_METRICS = ("dice", "hd", "ahd")
 TOLERATED_PIXELS = 2
+VESSEL = "vessel"
 
 
 class MaskPair:
@@ -59,9 +60,20 @@ class Metric(NamedTuple):
     is_distance: bool = False
     higher_is_better: bool = False
     needs_ivus: bool = False
+    measures_vessel: bool = False
+    """Whether the value that is stored under the wall is the whole vessel's."""
+
+    def subjects(self, classes: Sequence[str]) -> dict[str, str]:
+        """By class, what its value measures, where that is not the class itself."""
+        if self.measures_vessel and (lumen := ivus.lumen_number(classes)):
+            return {name: VESSEL for name in classes if name != classes[lumen - 1]}
+        return {}
 
     def heading(self, unit: str) -> str:
         return f"{self.title} {unit if self.is_distance else '%'}"
+
+    def difference_unit(self, unit: str) -> str:
+        return unit if self.is_distance else "points"
 
     @property
     def scale(self) -> int:
@@ -77,7 +89,13 @@ class Metric(NamedTuple):
 
 def _unless_empty(score: RegionScore, missed: RegionScore) -> RegionScore:
     """Two empty regions have no score, and one gets `missed`."""
-    return lambda pair: missed(pair) if pair.missed else score(pair) if all(pair.areas) else None
+
+    def scored(pair: RegionPair) -> float | None:
+        if pair.missed:
+            return missed(pair)
+        return score(pair) if all(pair.areas) else None
+
+    return scored
 
 
 def overlap(title: str, score: RegionScore, meaning: str = "") -> Metric:
@@ -96,8 +114,12 @@ def _of_class(score: RegionScore) -> Score:
     return lambda masks, label: score(masks.region(label))
 
 
-def _of_lumen_and_vessel(score: RegionScore) -> Score:
-    return lambda masks, label: score(masks.region(label) if label == masks.lumen else masks.vessel)
+def _of_lumen_and_vessel(title: str, score: RegionScore, meaning: str, **kind: bool) -> Metric:
+    def scored(masks: MaskPair, label: int) -> float | None:
+        return score(masks.region(label) if label == masks.lumen else masks.vessel)
+
+    meaning += " of the lumen and of the vessel, which is the lumen and the wall together"
+    return Metric(title, scored, meaning, needs_ivus=True, measures_vessel=True, **kind)
 
 
 def _of_wall(score: Callable[[RegionPair, RegionPair, RegionPair], float | None]) -> Score:
@@ -122,7 +144,6 @@ def _contour_distance(pair: RegionPair) -> float:
     return max(distances.max() for distances in pair.between_edges)
 
 
-_OF_VESSEL = "of the lumen and, in the wall's rows, of the filled vessel"
 METRICS = {
     "dice": overlap("Dice", lambda pair: 2 * pair.shared_area / sum(pair.areas)),
     "jaccard": overlap("Jaccard", _jaccard),
@@ -151,25 +172,20 @@ METRICS = {
         _surface_dice,
         "normalised surface Dice: the share of both boundaries within a tolerance of the other",
     ),
-    "ivus_jaccard": Metric(
+    "ivus_jaccard": _of_lumen_and_vessel(
         "IVUS Jaccard",
-        _of_lumen_and_vessel(_unless_empty(_jaccard, lambda pair: 0.0)),
-        f"the overlap {_OF_VESSEL}",
+        _unless_empty(_jaccard, lambda pair: 0.0),
+        "the overlap",
         higher_is_better=True,
-        needs_ivus=True,
     ),
-    "ivus_hd": Metric(
+    "ivus_hd": _of_lumen_and_vessel(
         "IVUS HD",
-        _of_lumen_and_vessel(_unless_empty(_contour_distance, lambda pair: pair.diagonal)),
-        f"the Hausdorff distance between contours {_OF_VESSEL}",
+        _unless_empty(_contour_distance, lambda pair: pair.diagonal),
+        "the Hausdorff distance between contours",
         is_distance=True,
-        needs_ivus=True,
     ),
-    "ivus_area_difference": Metric(
-        "Area difference",
-        _of_lumen_and_vessel(ivus.area_difference),
-        f"relative to the true area {_OF_VESSEL}",
-        needs_ivus=True,
+    "ivus_area_difference": _of_lumen_and_vessel(
+        "Area difference", ivus.area_difference, "relative to the true area"
     ),
     "plaque_burden_error": Metric(
         "Plaque burden error",

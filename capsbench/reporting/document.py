@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from capsbench.reporting.scarcity import Curve
+from capsbench.reporting.grouping import grouped
+from capsbench.reporting.wording import joined
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,12 +28,14 @@ class Command(NamedTuple):
     text: str
 
 
-class Row(NamedTuple):
-    """A row with a single text spans its table."""
+class Bold(str):
+    """A table's best value."""
 
+
+class Row(NamedTuple):
     texts: list[str]
-    best: tuple[int, ...] = ()
-    """The columns to set in bold."""
+    group: str = ""
+    """The heading that it shares with its neighbours."""
 
 
 class Table(NamedTuple):
@@ -50,16 +53,29 @@ class Table(NamedTuple):
 
     @property
     def flat_header(self) -> list[str]:
-        return [
-            " ".join(filter(None, texts)) for texts in zip(*self.above, self.header, strict=True)
-        ]
+        columns = zip(*self.above, self.header, strict=True)
+        return [joined(*texts, separator=" ") for texts in columns]
+
+    @property
+    def groups(self) -> dict[str, list[Row]]:
+        return grouped(self.rows, lambda row: row.group)
+
+    def select(self, columns: Sequence[int]) -> "Table":
+        return self._replace(
+            header=[self.header[i] for i in columns],
+            rows=[Row([texts[i] for i in columns], group) for texts, group in self.rows],
+            align="".join(self.align[i] for i in columns),
+            above=[[texts[i] for i in columns] for texts in self.above],
+        )
 
 
 class Plot(NamedTuple):
-    """A curve drawn in characters, for formats without figures."""
+    """A chart drawn in characters, for formats without figures."""
 
-    curve: Curve
     title: str
+    drawing: list[str]
+    legend: str
+    """Apart from the drawing, since it holds users' names."""
 
 
 class Picture(NamedTuple):

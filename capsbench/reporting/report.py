@@ -13,11 +13,12 @@ from rich.text import Text
 from capsbench.errors import InputError, suggest
 from capsbench.files import PathName
 from capsbench.outputs import replacing, require_replaceable, signature
-from capsbench.reporting.analysis import Analysis
+from capsbench.reporting.analysis.study import Analysis
 from capsbench.reporting.document import Block, Picture
-from capsbench.reporting.formats import latex, markdown, spreadsheet, terminal
+from capsbench.reporting.formats import latex, markdown, terminal
 from capsbench.reporting.outline import report_blocks
-from capsbench.reporting.paper_table import paper_tables
+from capsbench.reporting.tables import spreadsheet
+from capsbench.reporting.tables.paper import paper_tables
 from capsbench.store.formats import as_csv
 
 Format = Literal["terminal", "md", "latex", "csv", "html"]
@@ -66,8 +67,8 @@ class Report:
             return list(report_blocks(self._analysis, None, self._trials))
         from capsbench.reporting.figures.gallery import Gallery
 
-        gallery = Gallery(self._analysis.plan, self._pictures, self._data)
-        return list(report_blocks(self._analysis, gallery, trials or self._trials))
+        gallery = Gallery(self._analysis, self._pictures, self._data)
+        return list(report_blocks(self._analysis, gallery.figures, trials or self._trials))
 
     def styled(self) -> Text:
         return terminal.render(self._blocks(illustrated=False))
@@ -80,7 +81,9 @@ class Report:
             )
         if self._table_only and format in ("latex", "csv"):
             tables = list(paper_tables(self._analysis))
-            return latex.fragment(tables) if format == "latex" else spreadsheet.as_printed(tables)
+            if format == "latex":
+                return latex.fragment(tables)
+            return as_csv(spreadsheet.as_printed(tables))
         if format == "html":
             from capsbench.reporting.formats import html
 
@@ -99,12 +102,12 @@ class Report:
             raise InputError(f"{path}: name a file that ends in {', '.join(SUFFIXES)}")
         format = format or SUFFIXES.get(path.suffix.lower(), "terminal")
         if SUFFIXES.get(path.suffix.lower(), format) != format:
-            own = next((suffix for suffix, kind in SUFFIXES.items() if kind == format), "")
+            ending = next((suffix for suffix, kind in SUFFIXES.items() if kind == format), "")
             raise InputError(
-                f"{path}: a {format} report is a {own} file; change the file's ending, or the "
+                f"{path}: a {format} report is a {ending} file; change the file's ending, or the "
                 "format"
             )
-        text = self.render(format, figures and os.path.relpath(figures, path.parent))
+        text = self.render(format, os.path.relpath(figures, path.parent) if figures else None)
         require_replaceable(path, "report", _EARLIER_REPORT[format])
         if figures:
             self.save_figures(figures)

@@ -34,13 +34,17 @@ def log_lines(folder: Location, wanted: str | None) -> list[str]:
             )
             raise InputError(f"{folder}: has no trial '{wanted}'; {remedy}")
     else:
-        chosen = [key for key in store.work.failures() if key in trials] or list(trials)
+        failures = store.work.failures()
+        chosen = [key for key in trials if key in failures] or list(trials)
     lines, logged = [], {file.name for file in store.logs.glob("*.log")}
-    for key in (key for key in trials if key in chosen):
+    for key in chosen:
         text = Log.read(store.log(key)).text if store.log(key).name in logged else ""
-        if (failure := store.work.failure(key)) or text:
+        failure = store.work.failure(key)
+        if failure or text:
             lines += [f"== {trial_name(*trials[key])} [{key}] ==", *text.splitlines()]
-            lines += [f"Failed: {failure.cause}", ""] if failure else [""]
+            if failure:
+                lines.append(f"Failed: {failure.cause}")
+            lines.append("")
     return lines or ["These trials have printed nothing, and none has failed."]
 
 
@@ -81,11 +85,10 @@ def _progress(plan: Plan, store: TrialStore, has_run: bool) -> Status:
         if not (trial.finished or {trial.id, trial.evaluation or trial.id} <= stored_ids)
     }
     open_ids = [key for key in trials if key not in finished]
-    claims, stored = store.work.live_claims(), store.work.failures()
+    claims, failures = store.work.live_claims(), store.work.failures()
     running = [key for key in open_ids if key in claims]
-    causes = {
-        key: stored[key].cause if key in stored else trials[key][1].failure for key in open_ids
-    }
+    causes = {key: trial.failure for key, (_, trial) in trials.items()}
+    causes |= {key: failure.cause for key, failure in failures.items()}
     failed = [key for key in open_ids if causes[key] and key not in claims]
     waiting = set(open_ids) - {*running, *failed}
 
@@ -106,8 +109,8 @@ def _progress(plan: Plan, store: TrialStore, has_run: bool) -> Status:
         lines.append("Nothing is training. Run the study again to resume it.")
     for key in running:
         claim, steps = claims[key], trials[key][1].steps
-        heard = duration(max(0, time.time() - claim.time))
-        progress = f"step {claim.step:,} of {steps:,} on {claim.place}, as of {heard} ago"
+        age = duration(max(0, time.time() - claim.time))
+        progress = f"step {claim.step:,} of {steps:,} on {claim.place}, as of {age} ago"
         if claim.loss is not None and claim.dice is not None:
             progress += f"; {loss_and_dice(claim.loss, claim.dice)}"
         lines.append(f"Running {trial_name(*trials[key])}: {progress}")

@@ -6,8 +6,10 @@ import polars as pl
 
 from capsbench.data.manifest import column_name
 from capsbench.errors import InputError, suggest
+from capsbench.reporting.analysis.comparison import TRIAL_KEYS
 from capsbench.reporting.collect import stored_column
-from capsbench.reporting.comparison import TRIAL_KEYS
+from capsbench.reporting.grouping import unique
+from capsbench.reporting.wording import joined
 from capsbench.store.results import Results
 
 MOST_VALUES = 30
@@ -15,11 +17,11 @@ MOST_VALUES = 30
 
 def by_column(results: Results, column: str) -> Results:
     plan, name = results.plan, column_name(column)
-    known = dict.fromkeys(each for data in plan.data.values() for each in data.columns)
+    known = unique(each for data in plan.data.values() for each in data.columns)
     if name not in known:
-        remedy = (
-            suggest(name, known) if known else "add it to the manifest, and run the study again"
-        )
+        remedy = "add it to the manifest, and run the study again"
+        if known:
+            remedy = suggest(name, known)
         raise InputError(f"--by {column}: these results have no such column; {remedy}")
     frames = results.frames.with_columns(
         subgroup=pl.col(stored_column(name)).fill_null("not given")
@@ -34,27 +36,19 @@ def by_column(results: Results, column: str) -> Results:
     )
     folds = results.folds.drop("missed", "absent", "test_frames").join(counts, on=TRIAL_KEYS)
     having = [n for n, cell in enumerate(plan.cells) if name in plan.data[cell.data].columns]
-    pairs = (
-        folds.filter(pl.col("cell").is_in(having))
-        .select("cell", "subgroup")
-        .unique()
-        .sort("cell", "subgroup")
-    )
-    cells = [
-        replace(
-            cell := plan.cells[number],
-            setting=", ".join(filter(None, [cell.setting, f"{name} {value}"])),
-            grid=cell.grid | {f"by.{name}": value},
-        )
-        for number, value in pairs.rows()
-    ]
-    if not cells:
+    pairs = folds.filter(pl.col("cell").is_in(having)).select("cell", "subgroup").unique()
+    pairs = pairs.sort("cell", "subgroup").with_columns(number=pl.int_range(pl.len()))
+    if pairs.is_empty():
         return results
-    own = pl.format("{} {}", "evaluation", "subgroup").alias("evaluation")
-    numbered = pairs.with_columns(number=pl.int_range(pl.len()))
-    folds = folds.join(numbered, on=["cell", "subgroup"]).with_columns(own, cell="number")
+    cells = []
+    for number, value, _ in pairs.rows():
+        cell = plan.cells[number]
+        setting = joined(cell.setting, f"{name} {value}")
+        cells.append(replace(cell, setting=setting, grid=cell.grid | {f"by.{name}": value}))
+    evaluation = pl.format("{} {}", "evaluation", "subgroup").alias("evaluation")
+    folds = folds.join(pairs, on=["cell", "subgroup"]).with_columns(evaluation, cell="number")
     tables = {
-        "frames": frames.with_columns(own),
-        "folds": folds.sort("cell", "fold", "method", "class"),
+        "frames": frames.with_columns(evaluation),
+        "folds": folds.sort("cell", "fold", "seed", "method", "class"),
     }
     return replace(results, plan=replace(plan, cells=cells), tables=dict(results.tables) | tables)

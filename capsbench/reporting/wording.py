@@ -1,22 +1,34 @@
-"""A plan in words, for `plan`, the progress view and the report."""
+"""Numbers, lists and titles in words, for reports and for the commands' messages."""
 
-from collections import Counter
 from collections.abc import Iterable
 
-from capsbench.reporting.designs import NOUNS, shared_training
+from capsbench.reporting.grouping import unique
 from capsbench.store.plan import Comparison, Plan, PlannedTrial
 
 MOST_NAMED = 4
+FOLD_NOUNS = {"folds": "fold", "repeats": "repeat", "draws": "draw", "cross_validation": "fold"}
+
+
+def joined(*texts: str, separator: str = ", ") -> str:
+    """Join the texts that are not empty."""
+    return separator.join(filter(None, texts))
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listed(names: Iterable[str], separator: str = ", ") -> str:
-    names = list(dict.fromkeys(filter(None, names)))
-    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
-    return separator.join(names[:MOST_NAMED]) + more
+    """Each name once. Of a long list, only the first few."""
+    names = unique(filter(None, names))
+    text, more = separator.join(names[:MOST_NAMED]), len(names) - MOST_NAMED
+    return f"{text} and {more:,} more" if more > 0 else text
+
+
+def span(numbers: Iterable[int]) -> str:
+    numbers = list(numbers)
+    low, high = min(numbers), max(numbers)
+    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
 
 
 def duration(seconds: float) -> str:
@@ -26,28 +38,32 @@ def duration(seconds: float) -> str:
 
 
 def megabytes(count: float) -> str:
-    return f"{count / 1000:,.1f} GB" if count >= 1000 else f"{count:.{int(count < 10)}f} MB"
+    if count >= 1000:
+        return f"{count / 1000:,.1f} GB"
+    return f"{count:.1f} MB" if count < 10 else f"{count:.0f} MB"
 
 
 def loss_and_dice(loss: float, dice: float) -> str:
     return f"loss {loss:.3g}, validation Dice {dice:.1%}"
 
 
+def at_settings(settings: Iterable[str]) -> str:
+    """The end of a sentence that holds in these cells of a grid. Empty without a grid."""
+    text = listed(settings, "; ")
+    return f" at {text}" if text else ""
+
+
 def trial_name(cell: Comparison, trial: PlannedTrial) -> str:
+    fold = f"{FOLD_NOUNS[cell.design]} {trial.fold}"
     seed = f"seed {trial.seed}" if cell.has_seeds else ""
     place = f"source on {cell.source}" if trial.role == "source" else cell.title
-    words = [trial.method, trial.candidate, f"{NOUNS[cell.design]} {trial.fold}", seed, place]
-    return ", ".join(filter(None, words))
+    return joined(trial.method, trial.candidate, fold, seed, place)
 
 
-def span(numbers: Iterable[int]) -> str:
-    low, high = min(numbers := list(numbers)), max(numbers)
-    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
-
-
-def labels(plan: Plan, data: Iterable[str]) -> list[str]:
-    simulated = any(plan.data[name].origin == "simulated" for name in data)
-    return ["simulated"] * simulated + ["preview"] * (plan.profile == "preview")
+def caveats(plan: Plan, origins: Iterable[str]) -> list[str]:
+    """The tags that mark results from simulated data, or from a preview."""
+    applies = {"simulated": "simulated" in origins, "preview": plan.profile == "preview"}
+    return [tag for tag in applies if applies[tag]]
 
 
 def tagged(text: str, tags: list[str]) -> str:
@@ -55,124 +71,9 @@ def tagged(text: str, tags: list[str]) -> str:
 
 
 def study_title(plan: Plan) -> str:
-    return tagged(plan.name, labels(plan, plan.data))
-
-
-def study_lines(plan: Plan) -> list[str]:
-    lines = [
-        f"Data: {name}, {counted(data.frames, data.origin + ' ' + data.noun)} of "
-        f"{counted(data.patients, 'patient')}."
-        for name, data in plan.data.items()
-    ]
-    trials = [trial for _, trial in plan.distinct().values()]
-    finished = sum(trial.finished for trial in trials)
-    failed = sum(trial.failure is not None for trial in trials)
-    ending = f", {failed:,} failed"
-    if later := plan.later_trials:
-        ending += f"; up to {later:,} more depend on their results"
-    if recipes := dict.fromkeys(trial.recipe for trial in trials if trial.params):
-        lines.append(f"Recipe: {' and '.join(recipes)}.")
-    lines.append(f"Trials: {finished:,} of {len(trials):,} finished{ending}.")
-    return [*lines, *filter(None, [plan.note])]
-
-
-def cell_labels(plan: Plan, cell: Comparison) -> list[str]:
-    return labels(plan, {cell.data, *(trial.train_set for trial in cell.trials)})
+    return tagged(plan.name, caveats(plan, (data.origin for data in plan.data.values())))
 
 
 def cell_title(plan: Plan, cell: Comparison) -> str:
-    return tagged(cell.title or plan.name, cell_labels(plan, cell))
-
-
-def cell_lines(plan: Plan, cell: Comparison) -> list[str]:
-    trials = [trial for trial in cell.trials if trial.role != "source"]
-    trained = [trial for trial in trials if trial.params is not None]
-    sources = [trial for trial in cell.trials if trial.role == "source"]
-    repeats = counted(len({trial.fold for trial in trials}), NOUNS[cell.design])
-    if (seeds := len({trial.seed for trial in trained})) > 1:
-        repeats += f" x {seeds} seeds"
-    lines = [
-        f"{plan.data[cell.data].noun.title()}s (patients): "
-        f"{_frames(plan, trials, 'train', 'validation', 'test')}.",
-        f"{repeats} of {_budget(trained) if trained else 'outside masks'}.",
-    ]
-    if sources:
-        lines.append(
-            f"Source: {_frames(plan, sources, 'train', 'validation')}; {_budget(sources)}."
-        )
-    if cell.design == "draws" and (shared := shared_training(plan, cell)):
-        lines.append(
-            f"There are too few patients for separate draws, so two draws share {shared:.0%} of "
-            "their training patients on average."
-        )
-    if untested := cell.untested_patients:
-        lines.append(
-            "Not tested, since the networks may have trained on them: "
-            f"{counted(untested, 'patient')}."
-        )
-    if withheld := cell.withheld_patients:
-        lines.append(
-            "Kept out of the source's training, because the target validates or tests on them: "
-            f"up to {counted(withheld, 'patient')} per fold."
-        )
-    published = [m.published for m in cell.methods.values() if m.published is not None]
-    if published and not any(published):
-        lines.append(
-            "The paper's tables that the study names have no value for these networks at this "
-            "number of frames."
-        )
-    return lines
-
-
-def parameter_line(cell: Comparison) -> str:
-    sizes: dict[str, set[int]] = {}
-    for trial in cell.trials:
-        if trial.params is not None:
-            sizes.setdefault(cell.label(trial.method), set()).add(trial.params)
-    if len(sizes) > 1 and len(alike := set().union(*sizes.values())) == 1:
-        sizes = {"each": alike}
-    counts = "; ".join(f"{span(counts)} for {label}" for label, counts in sizes.items())
-    return f"Parameters: {counts or 'none'}."
-
-
-def _frames(plan: Plan, trials: list[PlannedTrial], *parts: str) -> str:
-    splits = [vars(plan.splits[number]) for number in {trial.split for trial in trials}]
-    return ", ".join(
-        f"{part} {span(len(split[part]) for split in splits)} "
-        f"({span(len(set(split[part].values())) for split in splits)})"
-        for part in parts
-    )
-
-
-def _budget(trials: list[PlannedTrial]) -> str:
-    shapes = (t.size if isinstance(t.size, tuple) else (t.size, t.size) for t in trials)
-    sides = " x ".join(map(span, zip(*shapes, strict=True)))
-    return f"{span(trial.steps for trial in trials)} steps at {sides}"
-
-
-def choice_lines(cell: Comparison) -> list[str]:
-    """What was chosen in a cell, on validation data."""
-    lines, tuned = [], dict[str, list[str]]()
-    for choice in cell.choices:
-        if choice.method:
-            tuned.setdefault(cell.label(choice.method), []).append(choice.chosen)
-            continue
-        scores = "; ".join(
-            f"{cell.label(name)}: {100 * dice:.2f}{' (chosen)' * (name == choice.chosen)}"
-            for name, dice in choice.validation_dice.items()
-        )
-        lines.append(f"Validation Dice %: {scores}.")
-    for method, chosen in tuned.items():
-        tally = (f"{name} in {counted(n, 'fold')}" for name, n in Counter(chosen).most_common())
-        lines.append(f"On validation data, {method} chose {' and '.join(tally)}.")
-    return lines
-
-
-def path_lines(plan: Plan) -> list[str]:
-    """Each decided stage with its winner."""
-    return [
-        f"{cell.title}: {choice.chosen} ({100 * max(choice.validation_dice.values()):.2f})"
-        for cell in plan.cells
-        for choice in cell.choices
-        if choice.method is None and not cell.further_test
-    ]
+    names = {cell.data, *(trial.train_set for trial in cell.trials)}
+    return tagged(cell.title or plan.name, caveats(plan, (plan.data[n].origin for n in names)))

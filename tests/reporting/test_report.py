@@ -1,6 +1,7 @@
 import base64
 import csv
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -198,7 +199,7 @@ def test_metrics_classes_and_baseline_are_the_readers_choice(results):
 def test_report_needs_neither_torch_nor_ray(results, tmp_path, monkeypatch):
     for name in ("torch", "ray"):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     assert cli("report", results.folder).stdout == capsbench.report(results).render()
     assert cli("report", results.folder, "--to", tmp_path / "a.html", "--pictures").returncode == 0
     assert (

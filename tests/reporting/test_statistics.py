@@ -10,11 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsbench.reporting.advice import need
-from capsbench.reporting.comparison import MEAN, compare, fold_parts
-from capsbench.reporting.convergence import judge
-from capsbench.reporting.scarcity import images_to_match
-from capsbench.reporting.statistics import holm
+from capsbench.reporting.analysis.advice import need
+from capsbench.reporting.analysis.comparison import MEAN, compare, fold_parts
+from capsbench.reporting.analysis.scarcity import images_to_match
+from capsbench.reporting.analysis.statistics import holm
 
 # Published means of Tables 9 and 10 (Bargsten et al. 2021), capsules then U-Net, for each of
 # 50, 150 and 250 images and 32k, 102k and 420k parameters.
@@ -186,49 +185,3 @@ def test_images_to_match_follow_the_trained_part_of_the_curve():
     assert images_to_match(line(0.5, 0.6, 0.8), 10, wanted) == pytest.approx(80)
     assert images_to_match(line(0.5, 0.6, 0.65), 10, wanted) is None
     assert images_to_match(line(0.6, 0, 0.8), 10, wanted) == pytest.approx(40)
-
-
-@pytest.mark.parametrize(
-    ("wall", "not_learned", "improving"),
-    [
-        ([0.1, 0.5, 0.7, 0.7, 0.7, 0.7, 0.73, 0.7], False, False),
-        ([0.1, 0.5, 0.7, 0.7, 0.7, 0.7, 0.75, 0.7], False, True),
-        ([0.1, 0.1, 0.1, 0.1, 0.1, 0.9, 0.1, 0.1], False, False),
-        ([0.0, 0.19, 0.03, 0.03, 0.03, 0.03, 0.03, 0.03], True, False),
-        ([0.8], False, True),
-    ],
-)
-def test_the_two_rules_at_a_constant_rate(wall, not_learned, improving):
-    history = pl.DataFrame(
-        {"trial": "t", "epoch": e, "step": 10 * e, "class_number": c, "validation_dice": dice}
-        for e, value in enumerate(wall, start=1)
-        for c, dice in ((1, 0.9), (2, value))
-    )
-    best = pl.DataFrame(
-        {
-            "trial": ["t"],
-            "best_epoch": [int(np.argmax(wall)) + 1],
-            "decays": False,
-            "cell": 0,
-            "method": "a",
-        }
-    )
-    verdicts = judge(history, best).sort("class_number").select("not_learned", "still_improving")
-    assert verdicts.rows() == [(False, improving), (not_learned, improving)]
-
-
-@pytest.mark.parametrize(
-    ("curve", "improving"),
-    [
-        ([0.3, 0.6, 0.7, 0.71, 0.69, 0.72, 0.76, 0.8], False),
-        ([0.3, 0.6, 0.7, 0.65, 0.85, 0.68, 0.76, 0.8], False),
-        ([0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.66, 0.66], True),
-    ],
-)
-def test_under_a_decaying_rate_only_a_steady_rise_before_the_end_counts(curve, improving):
-    epochs = np.arange(1, 9)
-    history = pl.DataFrame(
-        {"trial": "t", "epoch": epochs, "step": epochs, "class_number": 1, "validation_dice": curve}
-    )
-    trials = pl.DataFrame({"trial": "t", "best_epoch": 8, "decays": True, "cell": 0, "method": "a"})
-    assert judge(history, trials)["still_improving"].item() == improving

@@ -8,12 +8,13 @@ from importlib.resources import files
 from jinja2 import Environment
 
 from capsbench.outputs import signature
-from capsbench.reporting.document import Block, Picture
+from capsbench.reporting.document import Block, Bold, Picture
 from capsbench.reporting.figures.style import save_figure
 
 
 def _source(picture: Picture) -> str:
-    save_figure(picture.draw(), file := io.BytesIO(), "svg")
+    file = io.BytesIO()
+    save_figure(picture.draw(), file, "svg")
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -23,5 +24,6 @@ def render(blocks: Iterable[Block]) -> str:
     return page.render(
         blocks=[(type(block).__name__, block) for block in blocks],
         source=_source,
+        is_bold=lambda text: isinstance(text, Bold),
         signature=signature("report"),
     )

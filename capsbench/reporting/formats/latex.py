@@ -3,21 +3,11 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from operator import itemgetter
 
 from capsbench.outputs import signature
-from capsbench.reporting.document import (
-    Block,
-    Bullets,
-    Command,
-    Heading,
-    Paragraph,
-    Picture,
-    Row,
-    Table,
-)
+from capsbench.reporting import document as doc
 
 PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
@@ -66,7 +56,7 @@ def _escaped(text: str) -> str:
     return "".join(map(_character, text)).replace("--", "-{}-").replace(",,", ",{},")
 
 
-def render(blocks: Iterable[Block], figures: str) -> str:
+def render(blocks: Iterable[doc.Block], figures: str) -> str:
     """`figures` is the folder that holds the pictures' files, as this file reaches it."""
     parts = ("\n".join(_lines(block, figures)) for block in blocks)
     return "\n\n".join(
@@ -74,7 +64,7 @@ def render(blocks: Iterable[Block], figures: str) -> str:
     )
 
 
-def fragment(tables: Iterable[Table]) -> str:
+def fragment(tables: Iterable[doc.Table]) -> str:
     """For \\input in a document that loads booktabs, graphicx and, for long tables, longtable."""
     parts = ("\n".join(_table(table)) for table in tables)
     return "\n".join(
@@ -82,110 +72,98 @@ def fragment(tables: Iterable[Table]) -> str:
     )
 
 
-def _number(text: str) -> str:
-    """Marks hang to the right, so that the digits stay in line."""
-    number, marks = text.rstrip("*=?!"), text[len(text.rstrip("*=?!")) :]
-    return re.sub(r"-(?=\d)", "$-$", _escaped(number)) + f"\\rlap{{$^{{{marks}}}$}}" * bool(marks)
-
-
-def _groups(above: Sequence[list[str]]) -> Iterator[str]:
-    for depth in range(len(above)):
-        cells, rules, start = [], "", 1
-        for path, columns in groupby(zip(*above[: depth + 1], strict=True)):
-            count = len(list(columns))
-            cells.append(f"\\multicolumn{{{count}}}{{c}}{{{_escaped(path[-1])}}}")
-            rules += f"\\cmidrule(lr){{{start}-{start + count - 1}}}" * bool(path[-1])
-            start += count
-        yield " & ".join(cells) + rf" \\ {rules}"
-
-
-def _lines(block: Block, figures: str) -> Iterator[str]:
+def _lines(block: doc.Block, figures: str) -> Iterator[str]:
     match block:
-        case Heading(text, level):
+        case doc.Heading(text, level):
             yield f"\\{'sub' * (level - 1)}section*{{{_escaped(text)}}}"
-        case Paragraph(text):
+        case doc.Paragraph(text):
             yield _escaped(text)
-        case Command(text):
+        case doc.Command(text):
             yield f"\\texttt{{{_escaped(text)}}}"
-        case Bullets(items) if items:
-            yield from [
-                r"\begin{itemize}",
-                *(f"\\item {_escaped(i)}" for i in items),
-                r"\end{itemize}",
-            ]
-        case Picture(name, caption):
+        case doc.Bullets(items) if items:
+            yield r"\begin{itemize}"
+            yield from (f"\\item {_escaped(item)}" for item in items)
+            yield r"\end{itemize}"
+        case doc.Picture(name, caption):
             size = r"width=\linewidth,height=0.8\textheight,keepaspectratio"
             yield from (r"\begin{figure}[H]", r"\centering")
             yield f"\\includegraphics[{size}]{{\\detokenize{{{figures}/{name}.pdf}}}}"
             yield from (f"\\caption{{{_escaped(caption)}}}", r"\end{figure}")
-        case Table():
+        case doc.Table():
             yield from _table(block)
-            yield f"{{\\small {_escaped(block.note)}}}" * bool(block.note)
+            yield f"{{\\small {_escaped(block.note)}}}" if block.note else ""
 
 
-def _table(table: Table) -> Iterator[str]:
-    bold = " Bold marks the best mean." * bool(table.label and any(row.best for row in table.rows))
-    caption = f"\\caption{{{_escaped(table.caption + bold)}}}"
-    caption += f"\\label{{{table.label}}}" * bool(table.label)
-    if len(table.rows) > MOST_ROWS_ON_A_PAGE:
-        columns, head, body = _parts(table)
-        yield from (f"{{\\small\\begin{{longtable}}{{{columns}}}", caption + r" \\", *head)
-        yield from (r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}")
+def _table(table: doc.Table) -> Iterator[str]:
+    """A table with a label is for a paper, where it floats and explains itself."""
+    has_bold = any(isinstance(text, doc.Bold) for row in table.rows for text in row.texts)
+    bold = " Bold marks the best mean." if table.label and has_bold else ""
+    caption = f"\\caption{{{_escaped(table.caption)}{bold}}}"
+    if table.label:
+        caption += f"\\label{{{table.label}}}"
+    if len(table.rows) + sum(map(bool, table.groups)) > MOST_ROWS_ON_A_PAGE:
+        yield from (f"{{\\small\\begin{{longtable}}{{{_columns(table)}}}", caption + r" \\")
+        yield from (*_head(table), r"\endfirsthead", *_head(table), r"\endhead")
+        yield from (*_body(table), r"\end{longtable}}")
         return
     yield from (f"\\begin{{table}}[{'tbp' if table.label else 'H'}]", r"\centering\small", caption)
     for piece in _pieces(table) if table.label else [table]:
-        columns, head, body = _parts(piece)
         yield r"\par\medskip"
         # It shrinks to the line if it is wider.
         yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        yield from (f"\\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}}")
+        yield f"\\begin{{tabular}}{{{_columns(piece)}}}"
+        yield from (*_head(piece), *_body(piece), r"\end{tabular}}")
     yield r"\end{table}"
 
 
-def _pieces(table: Table) -> Iterator[Table]:
+def _pieces(table: doc.Table) -> list[doc.Table]:
     """A wide table as several below each other, so that its print stays legible."""
-    count = len(table.header) - 1
-    width = math.ceil(count / math.ceil(count / MOST_COLUMNS))
-    for start in range(1, count + 1, width):
-        kept = [0, *range(start, min(start + width, count + 1))]
-        cut = itemgetter(*kept)
-        rows = [
-            Row([*cut(texts)], tuple(kept.index(c) for c in best if c in kept))
-            if texts[1:]
-            else Row(texts)
-            for texts, best in table.rows
-        ]
-        above, align = [[*cut(texts)] for texts in table.above], "".join(cut(table.align))
-        yield table._replace(header=[*cut(table.header)], rows=rows, align=align, above=above)
+    columns = range(1, len(table.header))
+    width = math.ceil(len(columns) / math.ceil(len(columns) / MOST_COLUMNS))
+    return [table.select([0, *columns[i : i + width]]) for i in range(0, len(columns), width)]
 
 
-def _parts(table: Table) -> tuple[str, list[str], list[str]]:
-    """The columns' kinds, the head's lines and the body's."""
-    full = [table.header, *(row.texts for row in table.rows if len(row.texts) > 1)]
-    columns = "".join(
+def _columns(table: doc.Table) -> str:
+    columns = zip(table.align, table.header, *(row.texts for row in table.rows), strict=True)
+    return "".join(
         r">{\raggedright\arraybackslash}p{3.2cm}" if max(map(len, texts)) > WIDEST_NAME else side
-        for texts, side in zip(zip(*full, strict=True), table.align, strict=True)
+        for side, *texts in columns
     )
-    header = " & ".join(map(_escaped, table.header)) + r" \\"
-    body: list[str] = []
-    for texts, best in table.rows:
-        if len(texts) == 1:
-            kind = "l" if len(texts[0]) < 80 else r"p{0.8\linewidth}"
-            body += [r"\addlinespace"] * bool(body)
-            body.append(
-                f"\\multicolumn{{{len(table.align)}}}{{{kind}}}"
-                f"{{\\emph{{{_escaped(texts[0])}}}}} \\\\*"
-            )
-            continue
-        cells = [
-            _number(text) if side == "r" else _escaped(text)
-            for text, side in zip(texts, table.align, strict=True)
-        ]
-        body.append(
-            " & ".join(f"\\textbf{{{c}}}" if i in best else c for i, c in enumerate(cells)) + r" \\"
-        )
-    return (
-        columns,
-        [r"\toprule", *_groups(table.above), header, r"\midrule"],
-        [*body, r"\bottomrule"],
-    )
+
+
+def _head(table: doc.Table) -> Iterator[str]:
+    yield r"\toprule"
+    for depth in range(len(table.above)):
+        cells, rules, start = [], "", 1
+        for path, columns in groupby(zip(*table.above[: depth + 1], strict=True)):
+            count = len(list(columns))
+            cells.append(f"\\multicolumn{{{count}}}{{c}}{{{_escaped(path[-1])}}}")
+            if path[-1]:
+                rules += f"\\cmidrule(lr){{{start}-{start + count - 1}}}"
+            start += count
+        yield " & ".join(cells) + rf" \\ {rules}"
+    yield " & ".join(map(_escaped, table.header)) + r" \\"
+    yield r"\midrule"
+
+
+def _body(table: doc.Table) -> Iterator[str]:
+    for number, (heading, rows) in enumerate(table.groups.items()):
+        if number:
+            yield r"\addlinespace"
+        if heading:
+            kind = "l" if len(heading) < 80 else r"p{0.8\linewidth}"
+            text = f"\\emph{{{_escaped(heading)}}}"
+            yield rf"\multicolumn{{{len(table.align)}}}{{{kind}}}{{{text}}} \\*"
+        yield from (" & ".join(map(_cell, row.texts, table.align)) + r" \\" for row in rows)
+    yield r"\bottomrule"
+
+
+def _cell(text: str, side: str) -> str:
+    if side == "l":
+        return _escaped(text)
+    number = text.rstrip("*=?!")
+    cell = re.sub(r"-(?=\d)", "$-$", _escaped(number))
+    if marks := text.removeprefix(number):
+        # They hang to the right, so that the digits stay in line.
+        cell += f"\\rlap{{$^{{{marks}}}$}}"
+    return f"\\textbf{{{cell}}}" if isinstance(text, doc.Bold) else cell

@@ -2,17 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
 from capsbench.metrics.definitions import METRICS
-from capsbench.reporting.statistics import LEVEL, Spread, estimates, holm, patient_parts, pooled
+from capsbench.reporting.analysis.statistics import (
+    LEVEL,
+    Spread,
+    estimates,
+    holm,
+    patient_parts,
+    pooled,
+)
 
 BETTER, WORSE, UNCLEAR, NO_INTERVAL = "better", "worse", "no clear difference", "no interval"
 EQUIVALENT, NOT_LEARNED, STILL_IMPROVING = "equivalent", "not learned", "still improving"
 MEAN = "mean of classes"
 KEYS = ("cell", "method", "class", "metric")
 TRIAL_KEYS = ("evaluation", "method", "fold", "seed", "test_set", "class")
-_PARTS = ("value", "residual", "patient_value", "share", "frames")
+CELL_SCHEMA = {"cell": int, "table": int, "baseline": str, "overlap": float, "tested_once": bool}
+RESAMPLES = 1000
+_VALUES, _WEIGHTS = ("value", "residual", "patient_value"), ("share", "frames")
 
 
 def fold_parts(
@@ -24,7 +34,7 @@ def fold_parts(
 ) -> pl.DataFrame:
     """Each patient's part in each fold of each cell, with the seeds averaged.
 
-    `cells` gives each cell its `table`, `baseline`, `overlap` and `tested_once`.
+    `cells` has the columns of `CELL_SCHEMA`.
     """
     parts = patient_parts(frames, TRIAL_KEYS, metrics, by_patient).join(
         folds.select(*TRIAL_KEYS, "cell"), on=TRIAL_KEYS
@@ -33,13 +43,13 @@ def fold_parts(
     by_class = (
         parts.sort("seed", "evaluation", "patient", "fold", "class")
         .group_by(*KEYS, "fold", "patient", maintain_order=True)
-        .agg(pl.mean(*_PARTS))
+        .agg(pl.mean(*_VALUES, *_WEIGHTS))
     )
     means = (
         by_class.filter(pl.col("class").n_unique().over("cell", "metric") > 1)
         .with_columns(pl.lit(MEAN).alias("class"))
         .group_by(*KEYS, "fold", "patient", maintain_order=True)
-        .agg(pl.mean(*_PARTS))
+        .agg(pl.mean(*_VALUES, *_WEIGHTS))
     )
     return pl.concat([by_class, means]).join(cells, on="cell", maintain_order="left")
 
@@ -55,8 +65,8 @@ def paired(parts: pl.DataFrame) -> pl.DataFrame:
     )
     return pairs.select(
         *(*KEYS, "fold", "patient", "overlap", "tested_once"),
-        **{c: sign * (pl.col(c) - pl.col(f"{c}_right")) for c in _PARTS[:3]},
-        **{c: (pl.col(c) + pl.col(f"{c}_right")) / 2 for c in _PARTS[3:]},
+        **{c: sign * (pl.col(c) - pl.col(f"{c}_right")) for c in _VALUES},
+        **{c: (pl.col(c) + pl.col(f"{c}_right")) / 2 for c in _WEIGHTS},
         baseline_value="value_right",
     )
 
@@ -79,14 +89,13 @@ def compare(
     differences = estimates(pairs, KEYS)
     differences = differences.select(
         *KEYS,
-        *Spread._fields[:1],
-        *Spread._fields[2:],
+        *("fold_variance", "overlap", "patient_variance", "even_patients"),
         p=pl.Series(Spread.of(differences).p(differences["mean"].to_numpy())).fill_nan(None),
         difference="mean",
         difference_margin="margin",
         shared_folds="folds",
     )
-    bases = pooled(pairs.with_columns(value="baseline_value"), KEYS)[0].select(*KEYS, base="mean")
+    bases, _ = pooled(pairs.with_columns(value="baseline_value"), KEYS)
     table = (
         estimates(parts, KEYS)
         .select(*KEYS, "mean", "sd", "margin", "folds", "patients")
@@ -97,7 +106,7 @@ def compare(
             on=["cell", "baseline"],
             how="left",
         )
-        .join(differences.join(bases, on=KEYS), on=KEYS, how="left")
+        .join(differences.join(bases.select(*KEYS, base="mean"), on=KEYS), on=KEYS, how="left")
         .sort(KEYS)
     )
     difference, margin, base = pl.col("difference"), pl.col("difference_margin"), pl.col("base")
@@ -135,3 +144,18 @@ def compare(
         .then(pl.lit(NO_INTERVAL))
     )
     return table.with_columns(verdict=pl.coalesce(withheld, tested))
+
+
+def resampled_means(
+    parts: pl.DataFrame, methods: Sequence[str], random: np.random.Generator
+) -> np.ndarray:
+    """A column for each method: its mean as it is, and then on each resample of the patients."""
+    whole, patients = pooled(parts, KEYS)
+    names = patients.select("patient").unique().sort("patient")
+    resamples = random.multinomial(len(names), [1 / len(names)] * len(names), RESAMPLES)
+    counts, means = np.vstack([np.ones(len(names)), resamples]), []
+    for method in methods:
+        rows = names.join(patients.filter(method=method), "patient", "left", maintain_order="left")
+        residual, share = (counts @ rows.select("residual", "share").fill_null(0).to_numpy()).T
+        means.append(whole.filter(method=method)["mean"].item() + residual / share.clip(1e-12))
+    return np.stack(means, 1)

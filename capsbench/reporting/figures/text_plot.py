@@ -3,19 +3,18 @@
 import math
 from itertools import cycle, pairwise
 
-from capsbench.metrics.definitions import METRICS
-from capsbench.reporting.scarcity import Curve
+from capsbench.reporting.analysis.scarcity import Curve
+from capsbench.reporting.analysis.study import Part
+from capsbench.reporting.document import Plot
 
 ROWS, COLUMNS = 8, 60
 MARKS = "ox+#@%&="
 SHARED, UNTRAINED = "*", "?"
 
 
-def plot_lines(curve: Curve) -> list[str]:
-    scores = [score for line in curve.lines.values() for score in line.values()]
-    sizes = sorted({images for line in curve.lines.values() for images in line})
-    low, high = (pick(score["mean"] for score in scores) for pick in (min, max))
-    canvas = [[" "] * COLUMNS for _ in range(ROWS)]
+def text_plot(part: Part, curve: Curve) -> Plot:
+    means = [score["mean"] for line in curve.lines.values() for score in line.values()]
+    low, high, sizes = min(means), max(means), curve.sizes
 
     def column(images: int) -> int:
         return round((COLUMNS - 1) * math.log(images / sizes[0]) / math.log(sizes[-1] / sizes[0]))
@@ -24,6 +23,7 @@ def plot_lines(curve: Curve) -> list[str]:
         return (ROWS - 1) * (value - low) / (high - low or 1)
 
     marks = dict(zip(curve.lines, cycle(MARKS)))
+    canvas = [[" "] * COLUMNS for _ in range(ROWS)]
     points: dict[tuple[int, int], str] = {}
     for method, line in curve.lines.items():
         places = [(column(images), height(score["mean"])) for images, score in line.items()]
@@ -36,17 +36,16 @@ def plot_lines(curve: Curve) -> list[str]:
     for (y, x), mark in points.items():
         canvas[y][x] = mark
 
-    measure, unit = METRICS[scores[0]["metric"]], curve.heading[-2:]
-    ticks = {0: measure.number(low, unit), ROWS - 1: measure.number(high, unit)}
+    ticks = {0: curve.metric.number(low, part.unit), ROWS - 1: curve.metric.number(high, part.unit)}
     lines = [f"{ticks.get(y, ''):>8} |{''.join(canvas[y])}".rstrip() for y in reversed(range(ROWS))]
     axis = ""
     for images in sizes:
         if (start := 10 + column(images) - len(str(images)) // 2) > len(axis):
             axis = axis.ljust(start) + str(images)
-    key = [f"{mark} {method}" for method, mark in marks.items()]
-    key += [
-        f"{mark} {words}"
-        for mark, words in ((SHARED, "several"), (UNTRAINED, "untrained"))
-        if mark in points.values()
-    ]
-    return [*lines, f"{'+':>10}{'-' * COLUMNS}", f"{axis} images", " " * 10 + "   ".join(key)]
+    lines += [f"{'+':>10}{'-' * COLUMNS}", f"{axis} images"]
+    legend = [f"{mark} {method}" for method, mark in marks.items()]
+    for mark, meaning in {SHARED: "several", UNTRAINED: "untrained"}.items():
+        if mark in points.values():
+            legend.append(f"{mark} {meaning}")
+    title = f"{curve.metric.heading(part.unit)} by training images, {curve.title}"
+    return Plot(part.titled(title), lines, "   ".join(legend))

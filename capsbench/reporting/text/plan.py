@@ -1,0 +1,157 @@
+"""A plan in words: its data, splits, training settings, and what was chosen on validation data."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from capsbench.config.labels import value_words
+from capsbench.reporting.analysis.designs import shared_training
+from capsbench.reporting.grouping import grouped, unique
+from capsbench.reporting.wording import FOLD_NOUNS, counted, span
+from capsbench.store.plan import Comparison, Plan, PlannedTrial
+from capsbench.training.settings import Train
+
+_TOLD_ELSEWHERE = ("epochs", "steps", "size", "seed", "checkpoint_seconds", "stall_seconds")
+
+
+def study_lines(plan: Plan) -> Iterator[str]:
+    for name, data in plan.data.items():
+        frames = counted(data.frames, f"{data.origin} {data.noun}")
+        yield f"Data: {name}, {frames} of {counted(data.patients, 'patient')}."
+    trials = [trial for _, trial in plan.distinct().values()]
+    if recipes := unique(trial.recipe for trial in trials if trial.params):
+        yield f"Recipe: {' and '.join(recipes)}."
+    finished = sum(trial.finished for trial in trials)
+    failed = sum(trial.failure is not None for trial in trials)
+    progress = f"{finished:,} of {len(trials):,} finished, {failed:,} failed"
+    if plan.later_trials:
+        progress += f"; up to {plan.later_trials:,} more depend on their results"
+    yield f"Trials: {progress}."
+    if plan.note:
+        yield plan.note
+
+
+def cell_lines(plan: Plan, cell: Comparison) -> Iterator[str]:
+    trials = [trial for trial in cell.trials if trial.role != "source"]
+    trained = [trial for trial in trials if trial.params is not None]
+    frames = _frames(plan, trials, "train", "validation", "test")
+    yield f"{plan.data[cell.data].noun.title()}s (patients): {frames}."
+    repeats = counted(len({trial.fold for trial in trials}), FOLD_NOUNS[cell.design])
+    if (seeds := len({trial.seed for trial in trained})) > 1:
+        repeats += f" x {seeds} seeds"
+    yield f"{repeats} of {_budget(trained) if trained else 'outside masks'}."
+    if sources := [trial for trial in cell.trials if trial.role == "source"]:
+        yield f"Source: {_frames(plan, sources, 'train', 'validation')}; {_budget(sources)}."
+    if cell.design == "draws" and (shared := shared_training(plan, cell)):
+        yield (
+            f"There are too few patients for separate draws, so two draws share {shared:.0%} of "
+            "their training patients on average."
+        )
+    if cell.untested_patients:
+        patients = counted(cell.untested_patients, "patient")
+        yield f"Not tested, since the networks may have trained on them: {patients}."
+    if cell.withheld_patients:
+        yield (
+            "Kept out of the source's training, because the target validates or tests on them: "
+            f"up to {counted(cell.withheld_patients, 'patient')} per fold."
+        )
+    published = [m.published for m in cell.methods.values() if m.published is not None]
+    if published and not any(published):
+        yield (
+            "The paper's tables that the study names have no value for these networks at this "
+            "number of frames."
+        )
+
+
+def _frames(plan: Plan, trials: list[PlannedTrial], *parts: str) -> str:
+    splits = [vars(plan.splits[number]) for number in {trial.split for trial in trials}]
+    return ", ".join(
+        f"{part} {span(len(split[part]) for split in splits)} "
+        f"({span(len(set(split[part].values())) for split in splits)})"
+        for part in parts
+    )
+
+
+def _budget(trials: list[PlannedTrial]) -> str:
+    shapes = (t.size if isinstance(t.size, tuple) else (t.size, t.size) for t in trials)
+    sides = " x ".join(map(span, zip(*shapes, strict=True)))
+    return f"{span(trial.steps for trial in trials)} steps at {sides}"
+
+
+def parameter_line(cell: Comparison) -> str:
+    networks = [trial for trial in cell.trials if trial.params is not None]
+    by_label = grouped(networks, lambda trial: cell.label(trial.method))
+    if len(by_label) > 1 and len({(t.params, t.frozen_params) for t in networks}) == 1:
+        by_label = {"each": networks}
+    sizes = []
+    for label, trials in by_label.items():
+        size = span((trial.params or 0) - trial.frozen_params for trial in trials)
+        if any(trial.frozen_params for trial in trials):
+            size += f" trainable and {span(trial.frozen_params for trial in trials)} frozen"
+        sizes.append(f"{size} for {label}")
+    return f"Parameters: {'; '.join(sizes) or 'none'}."
+
+
+def training_lines(cell: Comparison) -> Iterator[str]:
+    """What all the methods share, and then how each differs. What is off is left out."""
+    examples = {(t.method, t.candidate): t for t in cell.trials if t.evaluation and t.params}
+    candidates = {key: _settings(trial) for key, trial in examples.items()}
+    everyone = list(candidates.values())
+    keys = unique(key for settings in everyone for key in settings)
+    shared = [key for key in keys if all(s.get(key) == everyone[0].get(key) for s in everyone)]
+    if shared:
+        yield f"Training: {_settings_words(shared, everyone)}."
+    differing = [key for key in keys if key not in shared]
+    for method, names in grouped(candidates, lambda key: key[0]).items():
+        if words := _settings_words(differing, [candidates[name] for name in names]):
+            yield f"Training of {cell.label(method)}: {words}."
+
+
+def _settings(trial: PlannedTrial) -> dict[str, Any]:
+    """Under the keys that a study file has for them."""
+    method, stored = trial.settings["method"], trial.settings["train"]
+    train = dict(vars(Train.of(stored)))
+    custom = stored.get("augment", {}).get("custom") or {}
+    augment = vars(train.pop("augment")) | {"custom": custom.get("target")}
+    return (
+        {"recipe": trial.recipe}
+        | {key: method.get(key) for key in ("loss", "lr", "loss_takes", "loss_labels", "output")}
+        | {key: value for key, value in train.items() if key not in ("recipe", *_TOLD_ELSEWHERE)}
+        | {"workers": trial.settings.get("workers")}
+        | {f"augment.{key}": value for key, value in augment.items()}
+        | {f"evaluate.{key}": value for key, value in trial.evaluate.items()}
+    )
+
+
+def _settings_words(paths: list[str], candidates: list[dict[str, Any]]) -> str:
+    """Such as 'lr 0.01 or 0.1, batch 2; augment: rotate 15'."""
+    sections: dict[str, list[str]] = {}
+    for path in paths:
+        if any(values := [settings.get(path) for settings in candidates]):
+            section, _, key = path.rpartition(".")
+            options = " or ".join(unique(map(value_words, values)))
+            sections.setdefault(f"{section}: " if section else "", []).append(f"{key} {options}")
+    return "; ".join(prefix + ", ".join(words) for prefix, words in sections.items())
+
+
+def choice_lines(cell: Comparison) -> Iterator[str]:
+    for method, choices in grouped(cell.choices, lambda choice: choice.method).items():
+        if method:
+            tally = Counter(choice.chosen for choice in choices).most_common()
+            chosen = " and ".join(f"{name} in {counted(count, 'fold')}" for name, count in tally)
+            yield f"On validation data, {cell.label(method)} chose {chosen}."
+            continue
+        for stage in choices:
+            scores = {name: f"{100 * dice:.2f}" for name, dice in stage.validation_dice.items()}
+            scores[stage.chosen] += " (chosen)"
+            words = "; ".join(f"{cell.label(name)}: {score}" for name, score in scores.items())
+            yield f"Validation Dice %: {words}."
+
+
+def stage_winners(plan: Plan) -> list[str]:
+    return [
+        f"{cell.title}: {choice.chosen} ({100 * max(choice.validation_dice.values()):.2f})"
+        for cell in plan.cells
+        for choice in cell.choices
+        if choice.method is None and not cell.further_test
+    ]
