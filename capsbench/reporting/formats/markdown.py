@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import quote
 
 from capsbench.outputs import signature
@@ -12,6 +13,7 @@ _ACTIVE = re.compile(r"[\\`*_\[\]|#~$@]|:(?=\S)|^[-+=]|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
+@lru_cache
 def _escaped(text: str) -> str:
     text = _ACTIVE.sub(lambda found: f"\\{found[0]}", doc.printable(text))
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text).translate(_ENTITIES)
