@@ -8,7 +8,7 @@ import polars as pl
 
 from capsbench.errors import InputError
 from capsbench.files import PathName
-from capsbench.reporting.analysis import Analysis
+from capsbench.reporting.analysis.study import Analysis
 from capsbench.reporting.report import Report
 from capsbench.store.location import locate
 from capsbench.store.results import Results

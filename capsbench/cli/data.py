@@ -244,7 +244,7 @@ def score(
     from capsbench.metrics.scoring import score_folder
     from capsbench.outputs import require_replaceable
     from capsbench.reporting.formats import terminal
-    from capsbench.reporting.tables import means_table
+    from capsbench.reporting.tables.results import means_table
     from capsbench.store.formats import write_output_table
 
     with messages():

@@ -70,7 +70,7 @@ def run(
     from capsbench.cli.progress import RunView
     from capsbench.execution.events import FOLLOW_WITH
     from capsbench.execution.runner import TrialsFailedError
-    from capsbench.reporting.analysis import Analysis
+    from capsbench.reporting.analysis.study import Analysis
     from capsbench.reporting.formats import terminal
     from capsbench.reporting.outline import summary_blocks
 

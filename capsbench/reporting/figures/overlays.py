@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from capsbench.data.cases import Case, Dataset
 from capsbench.data.summary import shown_slice
-from capsbench.reporting.analysis import Analysis, Part
+from capsbench.reporting.analysis.study import Analysis, Part
 from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, folded, panels, styled
 from capsbench.store.trials import TrialStore
 
