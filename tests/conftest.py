@@ -31,7 +31,7 @@ from capsbench.prediction.postprocess import Evaluate
 from capsbench.prediction.trained import TrainedModel
 from capsbench.prediction.writing import write_predictions
 from capsbench.preparation.cases import CaseFormat, prepare_case
-from capsbench.preparation.normalising import Normalisation
+from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.preparation import Preparation
 from capsbench.preparation.view import View
 from capsbench.training.segmenter import Segmenter
@@ -121,7 +121,7 @@ def loaded(case):
 
 
 def segmenter_for(network, size=(16, 16), precision="float32"):
-    preparation = Preparation(View(), size, Normalisation([0.5], [0.25], [None]))
+    preparation = Preparation(View(), size, Normaliser(torch.tensor(0.5), torch.tensor(0.25)))
     return Segmenter(network, preparation, torch.device("cpu"), precision)
 
 

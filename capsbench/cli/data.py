@@ -1,13 +1,12 @@
 """The commands that make and examine data."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from capsbench.cli.output import messages, show, warn
+from capsbench.cli.output import show, warn
 from capsbench.errors import InputError
 
 DataPath = Annotated[
@@ -37,16 +36,6 @@ Observer = Annotated[
 Globs = list[str] | None
 
 
-class Unmasked(StrEnum):
-    empty = "empty"
-    skip = "skip"
-
-
-class Palette(StrEnum):
-    colours = "colours"
-    indices = "indices"
-
-
 def init(
     data: DataPath,
     images: Annotated[
@@ -69,7 +58,7 @@ def init(
         Globs, Option(metavar="GLOB", help="Leave out the files that match. May be repeated.")
     ] = None,
     unmasked: Annotated[
-        Unmasked | None,
+        Literal["empty", "skip"] | None,
         Option(
             help="What to do with an image that has no mask: treat it as all background (empty), "
             "or leave it out (skip)."
@@ -131,7 +120,7 @@ def init(
         ),
     ] = None,
     palette: Annotated[
-        Palette | None,
+        Literal["colours", "indices"] | None,
         Option(
             help="For masks with a colour palette: whether classes are told apart by colour or "
             "by palette index."
@@ -152,24 +141,23 @@ def init(
     from capsbench.discovery.choices import Choices
     from capsbench.discovery.starter import write_starter
 
-    with messages():
-        choices = Choices(
-            images=tuple(images or ()),
-            masks=tuple(masks or ()),
-            exclude=tuple(exclude or ()),
-            unmasked=unmasked.value if unmasked else None,
-            patient=patient,
-            one_file_a_patient=one_file_a_patient,
-            table=table,
-            column=tuple(column or ()),
-            fill=fill,
-            keep_outlines=keep_outlines,
-            threshold=threshold,
-            invert=invert,
-            ignore=ignore,
-            palette=palette.value if palette else None,
-        )
-        written, notes = write_starter(data, to, choices, track)
+    choices = Choices(
+        images=tuple(images or ()),
+        masks=tuple(masks or ()),
+        exclude=tuple(exclude or ()),
+        unmasked=unmasked,
+        patient=patient,
+        one_file_a_patient=one_file_a_patient,
+        table=table,
+        column=tuple(column or ()),
+        fill=fill,
+        keep_outlines=keep_outlines,
+        threshold=threshold,
+        invert=invert,
+        ignore=ignore,
+        palette=palette,
+    )
+    written, notes = write_starter(data, to, choices, track)
     typer.echo("\n".join(notes))
     typer.echo(f"Wrote {', '.join(map(str, written))}. Next:")
     typer.echo(f"  capsbench check {quote(str(data))} --overlays overlays.png")
@@ -197,30 +185,27 @@ def check(
     from capsbench.discovery.examining import examine_path
     from capsbench.outputs import require_replaceable
 
-    with messages():
-        if overlays and overlays.suffix.lower() not in (".png", ".pdf"):
-            raise InputError(f"--overlays {overlays}: the file's name must end in .png or .pdf")
-        if overlays:
-            require_replaceable(overlays, "check")
-        findings = examine_path(name, data, observer, track)
-        dataset = findings.checked_dataset()
-        for note in findings.listing.notes if findings.listing else ():
-            typer.echo(f"{note}.", err=True)
-        facts = summary.summarise(dataset)
-        lines = list(summary.summary_lines(dataset, facts))
-        if findings.listing:
-            lines.append(
-                "Note: this folder has no manifest. For a study, run capsbench init first."
-            )
-        typer.echo(json.dumps(facts) if as_json else "\n".join(lines))
-        if overlays:
-            from capsbench.reporting.figures.overlays import contact_sheet
-            from capsbench.reporting.figures.style import write_figure
+    if overlays and overlays.suffix.lower() not in (".png", ".pdf"):
+        raise InputError(f"--overlays {overlays}: the file's name must end in .png or .pdf")
+    if overlays:
+        require_replaceable(overlays, "check")
+    findings = examine_path(name, data, observer, track)
+    dataset = findings.checked_dataset()
+    for note in findings.listing.notes if findings.listing else ():
+        typer.echo(f"{note}.", err=True)
+    facts = summary.summarise(dataset)
+    lines = list(summary.summary_lines(dataset, facts))
+    if findings.listing:
+        lines.append("Note: this folder has no manifest. For a study, run capsbench init first.")
+    typer.echo(json.dumps(facts) if as_json else "\n".join(lines))
+    if overlays:
+        from capsbench.reporting.figures.overlays import contact_sheet
+        from capsbench.reporting.figures.style import write_figure
 
-            title = f"{dataset.path.name} ({dataset.origin})"
-            sheet = contact_sheet(title, dataset)
-            write_figure(sheet, overlays, "check")
-            typer.echo(f"Wrote {overlays}", err=True)
+        title = f"{dataset.path.name} ({dataset.origin})"
+        sheet = contact_sheet(title, dataset)
+        write_figure(sheet, overlays, "check")
+        typer.echo(f"Wrote {overlays}", err=True)
 
 
 def score(
@@ -246,16 +231,15 @@ def score(
     from capsbench.metrics.outside import score_folder
     from capsbench.outputs import require_replaceable
     from capsbench.reporting.formats import terminal
-    from capsbench.reporting.tables import means_table
+    from capsbench.reporting.tables.results import means_table
     from capsbench.store.formats import write_output_table
 
-    with messages():
-        if to.suffix != ".parquet":
-            raise InputError(f"--to {to}: the file's name must end in .parquet")
-        require_replaceable(to, "score")
-        dataset = examine_path(name, data, observer, track).checked_dataset()
-        scores = score_folder(predictions, dataset, track, warn)
-        write_output_table(to, scores, "score")
+    if to.suffix != ".parquet":
+        raise InputError(f"--to {to}: the file's name must end in .parquet")
+    require_replaceable(to, "score")
+    dataset = examine_path(name, data, observer, track).checked_dataset()
+    scores = score_folder(predictions, dataset, track, warn)
+    write_output_table(to, scores, "score")
     show(terminal.render([means_table(scores, len(dataset.cases), dataset.noun)]))
     typer.echo(f"\nTable: {to}", err=True)
 
@@ -272,6 +256,5 @@ def simulate(
     """Write a simulated intravascular ultrasound (IVUS) dataset."""
     from capsbench.data.builtin import write_simulated
 
-    with messages():
-        write_simulated(name, to, seed)
+    write_simulated(name, to, seed)
     typer.echo(f"Wrote simulated {name} to {to}. Use it with --data {name}={to}")

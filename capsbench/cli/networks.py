@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from capsbench.cli.options import Folder
-from capsbench.cli.output import messages, warn
+from capsbench.cli.output import warn
 
 if TYPE_CHECKING:
     from capsbench.prediction.ensemble import Ensemble
@@ -45,10 +45,9 @@ def export(
     """
     from capsbench.prediction.export import write_onnx
 
-    with messages():
-        networks = _Networks(folder, method, cell, fold)
-        with networks.loaded() as ensemble:
-            write_onnx(ensemble, networks.data, to, networks.labels, warn)
+    networks = _Networks(folder, method, cell, fold)
+    with networks.loaded() as ensemble:
+        write_onnx(ensemble, networks.data, to, networks.labels, warn)
     networks.announce(str(to))
 
 
@@ -77,13 +76,12 @@ def predict(
     from capsbench.prediction.writing import write_predictions
     from capsbench.reporting.wording import counted
 
-    with messages():
-        networks = _Networks(folder, method, cell, fold)
-        with networks.loaded() as ensemble:
-            count = write_predictions(
-                ensemble, networks.data, images, to, spacing_mm, networks.labels, track, warn
-            )
-        networks.warn_if_untrained()
+    networks = _Networks(folder, method, cell, fold)
+    with networks.loaded() as ensemble:
+        count = write_predictions(
+            ensemble, networks.data, images, to, spacing_mm, networks.labels, track, warn
+        )
+    networks.warn_if_untrained()
     networks.announce(f"{counted(count, networks.data.noun)} to {to}")
 
 

@@ -164,7 +164,7 @@ def _train(request: "Request", estimate: bool) -> None:
     from capsbench.cli.progress import RunView
     from capsbench.execution.events import FOLLOW_WITH
     from capsbench.execution.runner import TrialsFailedError
-    from capsbench.reporting.analysis import Analysis
+    from capsbench.reporting.analysis.study import Analysis
     from capsbench.reporting.formats import terminal
     from capsbench.reporting.outline import summary_blocks
 

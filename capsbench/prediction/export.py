@@ -55,12 +55,10 @@ class _Predictor(nn.Module):
 
 def _likely_image(preparation: Preparation) -> Tensor:
     """Noise with the intensities of the training images."""
-    normalisation = preparation.normalisation
-    lowest = [window[0] if window else 0.0 for window in normalisation.windows]
-    shape = (1, *CHECKED_SHAPE, preparation.view.inputs)
+    normaliser, shape = preparation.normaliser, (1, preparation.view.inputs, *CHECKED_SHAPE)
     noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    mean = torch.tensor(normalisation.mean) + torch.tensor(lowest)
-    return (noise * torch.tensor(normalisation.deviation) + mean).movedim(3, 1).contiguous()
+    lowest = 0 if normaliser.window is None else normaliser.window[0].nan_to_num(neginf=0).cpu()
+    return noise * normaliser.deviation.cpu() + normaliser.mean.cpu() + lowest
 
 
 def write_onnx(

@@ -34,14 +34,15 @@ class TrainedModel:
             "precision": self.segmenter.precision,
             "preparation": self.preparation.as_json(),
         }
-        return save(self.segmenter.copy_weights(), {**labels, DESCRIPTION: json.dumps(description)})
+        tensors = self.segmenter.copy_weights() | dict(self.preparation.normaliser.named_buffers())
+        return save(tensors, {**labels, DESCRIPTION: json.dumps(description)})
 
     @staticmethod
     def load(stored: StoredModel, model: Model, device: torch.device) -> "TrainedModel":
         """`model` is the one that is described there. A user's code is never taken from a store."""
         classes, precision = stored.description["classes"], stored.description["precision"]
-        preparation = Preparation.from_json(stored.description["preparation"])
-        segmenter = Segmenter(model.without_weights.build(classes), preparation, device, precision)
         tensors = load(stored.content)
+        preparation = Preparation.from_stored(stored.description["preparation"], tensors)
+        segmenter = Segmenter(model.without_weights.build(classes), preparation, device, precision)
         segmenter.load_state_dict({k: t for k, t in tensors.items() if k.startswith("network.")})
         return TrainedModel(model, classes, segmenter.eval())

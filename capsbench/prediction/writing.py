@@ -20,7 +20,7 @@ from capsbench.ivus import measures as ivus
 from capsbench.outputs import filling, require_empty
 from capsbench.prediction.ensemble import Ensemble
 from capsbench.prediction.inputs import Inputs
-from capsbench.store.formats import as_csv, defused
+from capsbench.store.formats import as_csv, escape_formulas
 from capsbench.store.plan import DataSummary
 from capsbench.training.cuda import repeatable_float32
 
@@ -41,7 +41,10 @@ def write_predictions(
     """`data` is what the networks trained on. Returns the number of scans."""
     require_empty(to)
     inputs, rows = Inputs(images, ensemble, data, warn), []
-    lumen, names = ivus.lumen_number(data.classes), defused(pl.Series(data.classes)).to_list()
+    lumen, names = (
+        ivus.lumen_number(data.classes),
+        escape_formulas(pl.Series(data.classes)).to_list(),
+    )
     scans, to_segment = tee(map(inputs.prepared, inputs.scans.values()))
     results = zip(inputs.scans.items(), scans, ensemble.segment(to_segment), strict=True)
     with filling(to) as draft:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capsbench.data.intensities import Scales
 from capsbench.data.scan import Geometry, Scan
-from capsbench.preparation.normalising import fit_normalisation
+from capsbench.preparation.normalising import fit_normaliser
 from capsbench.preparation.preparation import Preparation, resized_slices
 from capsbench.preparation.resizing import resize, strongest
 from capsbench.preparation.view import View
@@ -79,5 +79,5 @@ def fit_preparation(
     cases: Sequence[PreparedCase], form: CaseFormat, kinds: Sequence[str], scales: Scales = ()
 ) -> Preparation:
     """Settle a preparation on training cases. `kinds` has each channel's kind of normalisation."""
-    normalisation = fit_normalisation(cases, kinds, form.view.inputs)
-    return Preparation(form.view, form.size, normalisation, scales)
+    normaliser = fit_normaliser(cases, kinds, form.view.frames)
+    return Preparation(form.view, form.size, normaliser, scales)

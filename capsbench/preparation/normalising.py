@@ -1,8 +1,7 @@
 """Bring intensities to a common scale, with statistics of the training cases."""
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -14,89 +13,67 @@ if TYPE_CHECKING:
 WINDOW_QUANTILES = (0.005, 0.995)
 MOST_WINDOW_SAMPLES = 2_000_000
 
-Window = Sequence[float] | None
-"""The lowest and the highest value that are told apart."""
-
-
-class Normalisation(NamedTuple):
-    """Each list has an item for each of the network's input channels."""
-
-    mean: list[float]
-    deviation: list[float]
-    windows: list[Window]
-    per_image: bool = False
-    """Whether each image's own mean and deviation are used instead."""
-
 
 class Normaliser(nn.Module):
-    """Applies a normalisation in two steps, since training augments between them."""
+    """Normalises in two steps, since training augments between them."""
 
-    low: Tensor
-    high: Tensor
     mean: Tensor
     deviation: Tensor
+    window: Tensor | None
 
-    def __init__(self, normalisation: Normalisation) -> None:
+    def __init__(
+        self, mean: Tensor, deviation: Tensor, window: Tensor | None = None, per_image: bool = False
+    ) -> None:
+        """The statistics are (channels, 1, 1). `window` stacks the lowest and the highest values.
+
+        With `per_image`, each image's own mean and deviation are used instead.
+        """
         super().__init__()
-        self._per_image, self._has_window = normalisation.per_image, any(normalisation.windows)
-        low, high = zip(*(w or (-math.inf, math.inf) for w in normalisation.windows), strict=True)
-        lists = {
-            "low": low,
-            "high": high,
-            "mean": normalisation.mean,
-            "deviation": normalisation.deviation,
-        }
-        for name, values in lists.items():
-            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.per_image = per_image
+        for name, tensor in (("mean", mean), ("deviation", deviation), ("window", window)):
+            self.register_buffer(name, tensor, persistent=False)
 
     def clip(self, images: Tensor) -> Tensor:
-        """Clip to the windows, and put the lowest value of each at 0."""
-        if not self._has_window:
+        """Clip to the window, and put its lowest value at 0."""
+        if self.window is None:
             return images
-        return images.clamp(self.low, self.high) - torch.where(self.low.isinf(), 0, self.low)
+        low, high = self.window
+        return images.clamp(low, high) - torch.where(low.isinf(), 0, low)
 
     def standardise(self, images: Tensor) -> Tensor:
-        if not self._per_image:
+        if not self.per_image:
             return (images - self.mean) / self.deviation
         deviation, mean = torch.std_mean(images, (2, 3), keepdim=True)
         return (images - mean) / torch.where(deviation > 0, deviation, 1)
 
 
-def fit_normalisation(
-    cases: Sequence["PreparedCase"], kinds: Sequence[str], inputs: int
-) -> Normalisation:
-    """`kinds` has each channel's `train.normalise`. Neighbours share its statistics."""
+def fit_normaliser(
+    cases: Sequence["PreparedCase"], kinds: Sequence[str], frames: int
+) -> Normaliser:
+    """`kinds` has each channel's `train.normalise`. All the frames of an input share statistics."""
     channels = len(kinds)
-    windows = _windows(cases, kinds)
-    clip = Normaliser(Normalisation([0.0] * channels, [1.0] * channels, windows)).clip
+    window = _window(cases, kinds) if "window" in kinds else None
+    clip = Normaliser(torch.zeros(()), torch.ones(()), window).clip
     count, sums = 0, torch.zeros(2, channels, dtype=torch.float64)
     for case in cases:
         values = clip(case.images.reshape(-1, channels, *case.images.shape[2:])).double()
         count += values.numel() // channels
         sums += torch.stack([values.sum((0, 2, 3)), values.square().sum((0, 2, 3))])
     mean = sums[0] / count
-    deviation = ((sums[1] - count * mean**2).clamp(min=0) / (count - 1)).sqrt().float()
+    deviation = ((sums[1] - count * mean**2).clamp(min=0) / (count - 1)).sqrt()
     deviation = torch.where(deviation > 0, deviation, 1)
-    frames = inputs // channels
-    return Normalisation(
-        mean.float().tolist() * frames,
-        deviation.tolist() * frames,
-        windows * frames,
-        "image" in kinds,
-    )
+    mean, deviation = (each.float().repeat(frames).view(-1, 1, 1) for each in (mean, deviation))
+    window = None if window is None else window.repeat(1, frames, 1, 1)
+    return Normaliser(mean, deviation, window, per_image="image" in kinds)
 
 
-def _windows(cases: Sequence["PreparedCase"], kinds: Sequence[str]) -> list[Window]:
-    if "window" not in kinds:
-        return [None] * len(kinds)
+def _window(cases: Sequence["PreparedCase"], kinds: Sequence[str]) -> Tensor:
+    """It is endless for the channels of other kinds."""
     most = max(16, MOST_WINDOW_SAMPLES // len(cases))
     samples = (case.foreground for case in cases)
     values = torch.cat([each[:, :: 1 + each.shape[1] // most].clone() for each in samples], 1)
-    if not values.numel():
-        return [None] * len(kinds)
-    ends = values.quantile(torch.tensor(WINDOW_QUANTILES), 1).T.tolist()
+    endless = torch.tensor([[-torch.inf], [torch.inf]])
+    ends = values.quantile(torch.tensor(WINDOW_QUANTILES), 1) if values.numel() else endless
     # A class of one value would leave nothing to see.
-    return [
-        (low, high) if kind == "window" and low < high else None
-        for kind, (low, high) in zip(kinds, ends, strict=True)
-    ]
+    applies = torch.tensor([kind == "window" for kind in kinds]) & (ends[0] < ends[1])
+    return torch.where(applies, ends, endless)[..., None, None]

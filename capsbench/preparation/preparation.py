@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capsbench.data.intensities import IntensityScale, Scales
 from capsbench.data.scan import Geometry, Scan
-from capsbench.preparation.normalising import Normalisation
+from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.resizing import resize, resized_sum, strongest_at
 from capsbench.preparation.view import View
 
@@ -23,7 +23,7 @@ class Preparation:
     view: View
     size: tuple[int, int]
     """The height and width that each frame or slice is resized to."""
-    normalisation: Normalisation
+    normaliser: Normaliser
     """It comes last, after any augmentation, so a `Segmenter` applies it."""
     scales: Scales = ()
     """The training scans' scale in each channel, where the normalisation depends on it."""
@@ -52,20 +52,23 @@ class Preparation:
         return torch.cat(masks).cpu().numpy().reshape(geometry.shape)
 
     def as_json(self) -> dict[str, Any]:
+        """All but the normaliser's tensors, which are stored among the weights."""
         return {
             "view": self.view._asdict(),
             "size": self.size,
-            "normalisation": self.normalisation._asdict(),
+            "per_image": self.normaliser.per_image,
             "scales": [scale._asdict() if scale else None for scale in self.scales],
         }
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Preparation":
+    def from_stored(stored: dict[str, Any], tensors: dict[str, Tensor]) -> "Preparation":
         view = View(**stored["view"])
         return Preparation(
             view._replace(standardised=tuple(view.standardised)),
             tuple(stored["size"]),
-            Normalisation(**stored["normalisation"]),
+            Normaliser(
+                tensors["mean"], tensors["deviation"], tensors.get("window"), stored["per_image"]
+            ),
             tuple(IntensityScale(**scale) if scale else None for scale in stored["scales"]),
         )
 

@@ -107,6 +107,12 @@ def read_table(path: Location, remedy: str) -> pl.DataFrame:
         return pl.read_parquet(read_table_bytes(path, remedy)[0])
 
 
+def split_safetensors(content: bytes) -> tuple[dict[str, Any], bytes]:
+    """Such a file is the length of its JSON header, that header, and the tensors."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), content[end:]
+
+
 def write_arrays(path: Location, arrays: Sequence[np.ndarray], **facts: Any) -> None:
     """NumPy's .npz, with the labels and `facts` as JSON in the archive's comment."""
     np.savez_compressed(file := io.BytesIO(), *arrays)
@@ -131,9 +137,6 @@ def read_arrays(path: Location, remedy: str) -> tuple[Iterator[np.ndarray], dict
 def escape_formulas(text: Text) -> Text:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return text.str.replace(r"^\s*[=+\-@]", "'$0")
-
-
-defused = escape_formulas
 
 
 def as_csv(table: pl.DataFrame) -> str:

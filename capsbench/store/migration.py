@@ -1,13 +1,13 @@
 """Read what formats 1 and 2 stored, as if it were of today's. The files themselves never change.
 
-Both left out every setting that had its default, and kept a network's normalisation among its
-weights. In format 1, a trial was also its own evaluation.
+Both left out every setting that had its default, and their weights had no description. In format 1,
+a trial was also its own evaluation.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from capsbench.store import formats
@@ -116,44 +116,36 @@ def masks_name(trial_id: str, evaluation_id: str) -> str:
     return "masks.npz" if evaluation_id == trial_id else f"masks-{evaluation_id}.npz"
 
 
-def migrated_model(
-    header: dict[str, Any], tensors: bytes, record: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """From an old safetensors file's two parts: its new header, and the model's description."""
+def migrated_weights(content: bytes, record: dict[str, Any]) -> bytes:
+    """Format 1 had a further prefix before the weights of a user's model."""
+    if record[formats.FORMAT_KEY] > 1:
+        return content
+    header, tensors = formats.split_safetensors(content)
+    renamed = {name.replace("network.module.", "network.", 1): t for name, t in header.items()}
+    text = json.dumps(renamed).encode()
+    return len(text).to_bytes(8, "little") + text + tensors
+
+
+def model_description(record: dict[str, Any]) -> dict[str, Any]:
+    """What today's weights say of themselves, from an old trial's record."""
     settings = _with_defaults(record["settings"])
     model = {k: v for k, v in settings["method"].items() if k != "lr" and not k.startswith("loss")}
     if "code" in model:
         # Its hash was made by other rules than today's, so it cannot be compared.
         model["code"] = None
-    if record[formats.FORMAT_KEY] == 1:
-        header = {name.replace("network.module.", "network.", 1): t for name, t in header.items()}
-
-    train, inputs = settings["train"], model["channels"]
-
-    def numbers(name: str, rows: int = 1) -> np.ndarray:
-        """A statistic for each input channel."""
-        values = np.frombuffer(tensors[slice(*header[name]["data_offsets"])], "<f4")
-        return np.broadcast_to(values.reshape(rows, -1), (rows, inputs))
-
-    channels, kinds = inputs // (1 + 2 * train["context"]), train["normalise"]
+    train, size = settings["train"], settings["train"]["size"]
+    channels, kinds = model["channels"] // (1 + 2 * train["context"]), train["normalise"]
     kinds = kinds if isinstance(kinds, list) else [kinds] * channels
-    ends = numbers("window", 2).T if "window" in header else np.full((inputs, 2), np.inf)
-    size = train["size"]
-    preparation = {
-        "view": {
-            "channels": channels,
-            "context": train["context"],
-            "standardised": [kind == "volume" for kind in kinds],
-            "dicom_ct_divisor": _DICOM_CT_DIVISOR,
-        },
-        "size": size if isinstance(size, list) else [size, size],
-        "normalisation": {
-            "mean": numbers("mean")[0].tolist(),
-            "deviation": numbers("deviation")[0].tolist(),
-            "windows": [pair.tolist() if np.isfinite(pair).all() else None for pair in ends],
-            "per_image": "image" in kinds,
-        },
-        "scales": [],
+    view = {
+        "channels": channels,
+        "context": train["context"],
+        "standardised": [kind == "volume" for kind in kinds],
+        "dicom_ct_divisor": _DICOM_CT_DIVISOR,
     }
-    description = {"model": model, "classes": settings["classes"], "precision": train["precision"]}
-    return header, description | {"preparation": preparation}
+    size = size if isinstance(size, list) else [size, size]
+    return {
+        "model": model,
+        "classes": settings["classes"],
+        "precision": train["precision"],
+        "preparation": {"view": view, "size": size, "per_image": "image" in kinds, "scales": []},
+    }

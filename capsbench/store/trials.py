@@ -51,17 +51,13 @@ class TrialFolder:
         return self.record()["outcome"]
 
     def model(self) -> StoredModel:
-        content = formats.read_file(self.path / WEIGHTS, REMEDY)
+        content, record = formats.read_file(self.path / WEIGHTS, REMEDY), self.record()
         with formats.reading(self.path / WEIGHTS, REMEDY):
-            # A safetensors file is the length of its JSON header, that header, and the tensors.
-            end = 8 + int.from_bytes(content[:8], "little")
-            header = json.loads(content[8:end])
-            if DESCRIPTION in header["__metadata__"]:
-                formats.check_format(self.path, int(header["__metadata__"][formats.FORMAT_KEY]))
-                return StoredModel(json.loads(header["__metadata__"][DESCRIPTION]), content)
-            header, description = migration.migrated_model(header, content[end:], self.record())
-        text = json.dumps(header).encode()
-        return StoredModel(description, len(text).to_bytes(8, "little") + text + content[end:])
+            metadata = formats.split_safetensors(content)[0]["__metadata__"]
+            if DESCRIPTION in metadata:
+                return StoredModel(json.loads(metadata[DESCRIPTION]), content)
+            description = migration.model_description(record)
+            return StoredModel(description, migration.migrated_weights(content, record))
 
     def history(self) -> pl.DataFrame:
         return formats.read_table(self.path / HISTORY, REMEDY)

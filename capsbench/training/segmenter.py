@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from capsbench.kernels.backends import TORCH
 from capsbench.models.outputs import Outputs, outputs_of
-from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.preparation import Preparation
 from capsbench.training.cuda import Replayed
 from capsbench.training.memory import reuse_freed_memory
@@ -24,7 +23,7 @@ class Segmenter(nn.Module):
         super().__init__()
         reuse_freed_memory()
         self.network, self.preparation, self.precision = network, preparation, precision
-        self.normaliser = Normaliser(preparation.normalisation)
+        self.normaliser = preparation.normaliser
         self.to(device)
         self.replayable: bool = getattr(network, "replayable", True)
         self._replayed: Replayed[Tensor] = Replayed(self.replayable)

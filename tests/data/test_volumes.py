@@ -12,6 +12,7 @@ from conftest import backlog, examined, init, loaded, predict, report_text, run_
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from monai import metrics
+from safetensors.torch import load
 from scipy.ndimage import gaussian_filter
 
 import capsbench
@@ -244,7 +245,7 @@ def test_cts_window_comes_from_the_training_volumes_only(tmp_path):
     (trial,) = backlog(path).trials.values()
     marked = np.hstack([image[mask > 0] for image, mask in (loaded(c) for c in trial.training)])
     results = run_in_process(path)
-    preparation = TrialStore(tmp_path / "runs")[trial.id].model().description["preparation"]
+    window = load(TrialStore(tmp_path / "runs")[trial.id].model().content)["window"]
     wanted = pytest.approx(np.quantile(marked, [0.005, 0.995]))
-    assert preparation["normalisation"]["windows"] == [wanted] * 3
+    assert window.flatten(1).T.tolist() == [wanted] * 3
     assert results.frames["dice"].min() > 0.8

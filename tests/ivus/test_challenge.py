@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from conftest import loaded
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -44,15 +45,17 @@ def test_each_name_takes_its_set_from_both_folders(challenge):
     twenty, forty = (load_dataset(name, challenge) for name in ("ivus20", "ivus40"))
     assert [f.name for f in twenty.cases] == ["frame_01_0001_003", "frame_02_0001_003"]
     assert list(twenty.by_patient) == ["01", "02"] and twenty.classes == ("lumen", "wall")
-    assert (twenty.cases[0].spacing, forty.unit) == ((0.026, 0.026), "px")
+    assert (twenty.cases[0].geometry.spacing, forty.unit) == ((0.026, 0.026), "px")
     wanted = np.zeros((64, 64))
     wanted[5:25, 5:25], wanted[10:20, 10:20] = 2, 1
-    assert np.array_equal(forty.cases[0].load()[1], wanted)
+    assert np.array_equal(loaded(forty.cases[0])[1], wanted)
 
 
 def test_a_spacing_given_for_set_a_leaves_set_b_alone(challenge):
     (challenge / "dataset.yaml").write_text("spacing_mm: 0.0175")
-    spacings = [load_dataset(name, challenge).cases[0].spacing[0] for name in ("ivus20", "ivus40")]
+    spacings = [
+        load_dataset(name, challenge).cases[0].geometry.spacing[0] for name in ("ivus20", "ivus40")
+    ]
     assert spacings == [0.026, 0.0175]
 
 
@@ -81,7 +84,7 @@ def test_an_observer_changes_only_the_test_part(challenge):
     second = shutil.copytree(first, first.with_name("LABELS_obs2_v1"))
     next(second.glob("lum_*")).write_text(square(11, 15))
     frames = load_dataset("ivus20", challenge, "obs2_v1").cases
-    assert [(frame.load()[1] == 1).sum() for frame in frames] == [100, 25]
+    assert [(loaded(frame)[1] == 1).sum() for frame in frames] == [100, 25]
     with pytest.raises(InputError, match="no observer obs2_v2"):
         load_dataset("ivus20", challenge, "obs2_v2")
     scores = score_folder(second, load_dataset("ivus20", challenge), silently, print)

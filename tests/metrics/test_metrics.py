@@ -9,9 +9,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.ndimage import binary_fill_holes
 
 import capsbench
+from capsbench.data.cases import Labelling
+from capsbench.data.scan import Geometry
 from capsbench.geometry import filled
 from capsbench.metrics.definitions import METRICS, MaskPair, overlap, score_class
-from capsbench.metrics.scoring import score_frame
+from capsbench.metrics.scoring import score_case
 
 
 def score_region(predicted, true, spacing=(1, 1), lumen=None):
@@ -95,11 +97,10 @@ def vessel(lumen, outer):
 
 
 def ivus_scores(predicted):
-    return score_frame(
-        predicted,
-        vessel(5, 10),
-        SimpleNamespace(spacing=(0.1, 0.1), mask_values=(0, 1, 2), lumen=1, surface_tolerance=None),
+    case = SimpleNamespace(
+        geometry=Geometry((40, 40), (0.1, 0.1)), labelling=Labelling((0, 1, 2), lumen=1)
     )
+    return list(score_case(predicted, vessel(5, 10), case))
 
 
 def test_the_challenges_measures_on_squares():

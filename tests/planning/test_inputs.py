@@ -18,7 +18,7 @@ TRANSFER = "transfer: {from: {data: other, split: {folds: 2}}}"
 def write_other(folder, change):
     other = write_dataset(folder / "other", patients=8, first=20)
     listing = other / "manifest.csv"
-    listing.write_text(listing.read_text().replace(",p", ",q"))
+    listing.write_text(listing.read_text().replace("png,p", "png,q"))
     for path in other.glob("images/*"):
         save(path, change(np.array(Image.open(path))))
 

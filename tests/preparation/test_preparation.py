@@ -37,9 +37,12 @@ def test_a_stored_preparation_comes_back_whole():
     cases, form = prepared(rings(range(3)), Train(size=(8, 12)))
     preparation = fit_preparation(cases, form, ["window"], (IntensityScale(0, 0.5, 0.7, 1, True),))
     text = json.dumps(preparation.as_json())
-    restored = Preparation.from_json(json.loads(text))
+    restored = Preparation.from_stored(
+        json.loads(text), dict(preparation.normaliser.named_buffers())
+    )
     assert (restored.view, restored.size) == (preparation.view, (8, 12))
-    assert json.dumps(restored.as_json()) == text
+    assert restored.scales == preparation.scales
+    assert torch.equal(restored.normaliser.window, preparation.normaliser.window)
 
 
 def test_a_run_reads_each_case_once_for_all_its_trials(study, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from conftest import prepared, rings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capsbench.preparation.normalising import Normalisation, Normaliser
+from capsbench.preparation.normalising import Normaliser
 from capsbench.training.augment import Augmenter, draw_transforms
 from capsbench.training.batches import draw_batches, draw_frames
 from capsbench.training.examples import Examples
@@ -23,9 +23,7 @@ def examples(train, count=3):
 
 
 def batches(train, slices, seed, done=0, window=None):
-    return draw_batches(
-        train, slices, Normaliser(Normalisation([0.0], [1.0], [window])), seed, done
-    )
+    return draw_batches(train, slices, Normaliser(None, None, window), seed, done)
 
 
 def test_image_and_labels_turn_together_and_keep_their_shape_in_a_wide_frame():
@@ -81,7 +79,7 @@ def test_batches_go_on_from_any_step(done, batch, last_batch):
     assert all(map(torch.equal, next(batches(train, frames, 1, done)), wanted))
 
 
-@pytest.mark.parametrize(("window", "background"), [(None, -7), ((-3, 3), 0)])
+@pytest.mark.parametrize(("window", "background"), [(None, -7), (torch.tensor([-3.0, 3.0]), 0)])
 def test_what_lies_outside_a_turned_frame_is_the_scans_background(window, background):
     volume = np.full((3, 24, 24), -7, "f4")
     volume[:, 9:15, 9:15] = 1

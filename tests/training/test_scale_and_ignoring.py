@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from capsbench.models.outputs import Outputs
 from capsbench.preparation import cache, resizing
-from capsbench.preparation.normalising import Normalisation, Normaliser
+from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.resizing import one_hot, strongest, strongest_at
 from capsbench.training import examples
 from capsbench.training.batches import draw_batches
@@ -43,7 +43,7 @@ def test_rare_slices_with_a_class_get_a_third_of_the_draws():
     train = Train(size=16, batch=2)
     volume = tuple(map(np.stack, zip(*frames, strict=True)))
     held = examples.Examples(*prepared([volume], train), CPU)
-    batches = draw_batches(train, held, Normaliser(Normalisation([0.0], [1.0], [None])), 0)
+    batches = draw_batches(train, held, Normaliser(None, None), 0)
     truths = torch.cat([truth for _, truth in islice(batches, 15)])
     assert truths[:, 1].any((1, 2)).sum() == 1 + 10
 
