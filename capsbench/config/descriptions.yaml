@@ -87,6 +87,7 @@ fill_holes: Fill background that a class encloses with that class.
 methods: The methods to compare, under names that you choose.
 model: A built-in network, or your own as package.module:Name.
 args: Arguments for your own network. Quote a value to pass it as text.
+depends_on: "Files, folders and environment variables that your own code uses without naming them, such as [atlas.npy, $GAIN]. A change to one trains again."
 predictions: In place of a model, a folder of masks that another tool or observer made.
 lr: The learning rate. Its default depends on the model and the recipe.
 loss: A built-in loss, or your own as package.module:Name.

@@ -58,9 +58,9 @@ def variant_words(values: Mapping[str, Any], changed: Collection[str]) -> str:
     """
     if len(values) == 1:
         return value_words(*values.values())
-    own = {path: value for path, value in values.items() if path in changed}
-    is_clear = len(set(map(_short_name, values))) == len(values) and None not in own.values()
-    return settings_words(own if own and is_clear else values)
+    changes = {path: value for path, value in values.items() if path in changed}
+    is_clear = len(set(map(_short_name, values))) == len(values) and None not in changes.values()
+    return settings_words(changes if changes and is_clear else values)
 
 
 def _short_name(path: str) -> str:
@@ -73,8 +73,9 @@ def plain_value(value: Any) -> Any:
 
 def _setup_values(setup: Setup) -> dict[str, Any]:
     keys = ("loss", "lr", "train", "evaluate")
-    own = _as_written({key: getattr(setup, key) for key in keys})
-    return {"model": setup.model.name, "loss": None, "lr": None} | setup.model.values | own
+    values = {"model": setup.model.name, "loss": None, "lr": None} | setup.model.values
+    values |= _as_written({key: getattr(setup, key) for key in keys})
+    return values | {"depends_on": setup.depends_on or None}
 
 
 def _as_written(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from capsbench.models.custom.settings import Custom
 from capsbench.models.registry import read_model
 from capsbench.models.unet_res.settings import UNetRes
 from capsbench.plugins.finder import Finder
-from capsbench.plugins.plugin import CustomLoss
+from capsbench.plugins.plugin import CustomLoss, Plugin
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.settings import SGD_LR, Loss, LossName, Train
 from capsbench.yamlfile import Section, keys_of, natural, validate
@@ -45,12 +45,12 @@ def require_printable(section: Section, key: str) -> None:
 def read_setup(document: Section, name: str, finder: Finder) -> Setup:
     model, transfer = _model(document, name, finder), subsection(document, "transfer")
     section, within = document["methods"][name], ["methods", name]
-    keys = validate(MethodKeys, section.only(keys_of(MethodKeys)), within)
+    keys = _method_keys(section, within)
     levels = 0 if isinstance(model, Custom) else model.levels
 
-    def train(*path: str) -> Train:
-        given, where = layered(document, "train", ("methods", name), *[path] * bool(path))
-        settings = read_train(given, where, finder)
+    def read(*paths: tuple[str, ...]) -> Train:
+        given, where = layered(document, "train", ("methods", name), *paths)
+        settings = read_train(given, where, finder, keys.depends_on)
         if min(settings.shape) < 2**levels:
             cause = (
                 f"must be at least {2**levels}, because {name} shrinks the image to "
@@ -59,19 +59,21 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
             raise given.error(["size"], cause, where)
         return settings
 
-    own = train()
-    source, fine = (train("transfer", key) if transfer else None for key in ("from", "fine_tune"))
-    is_paper = own.recipe == "paper"
-    loss = _loss(
-        section,
-        within,
-        keys.loss or (model.paper_loss if is_paper else "dice_ce"),
-        keys,
-        finder,
-    )
-    lr = SGD_LR if own.optimiser == "sgd" else model.paper_lr if is_paper else model.standard_lr
+    train = read()
+    source, fine = (read(("transfer", key)) if transfer else None for key in ("from", "fine_tune"))
+    is_paper = train.recipe == "paper"
+    loss = _loss(section, within, keys, model.paper_loss if is_paper else "dice_ce", finder)
+    parts = [model, loss, *(each.augment.custom for each in (train, source, fine) if each)]
+    if keys.depends_on and not any(isinstance(p, Custom | CustomLoss | Plugin) for p in parts):
+        cause = "only applies to a model, loss or augmentation of your own; remove it"
+        raise section.error(["depends_on"], cause, within)
+    lr = SGD_LR if train.optimiser == "sgd" else model.paper_lr if is_paper else model.standard_lr
     evaluate = validate(Evaluate, *layered(document, "evaluate", ("methods", name)))
-    return Setup(model, loss, keys.lr or lr, own, source, fine, evaluate)
+    return Setup(model, loss, keys.lr or lr, train, source, fine, evaluate, keys.depends_on)
+
+
+def _method_keys(section: Section, within: list[str]) -> MethodKeys:
+    return validate(MethodKeys, section.only(keys_of(MethodKeys)), within)
 
 
 def read_outside(document: Section, name: str) -> Outside | None:
@@ -87,28 +89,25 @@ def read_outside(document: Section, name: str) -> Outside | None:
     return validate(Outside, section, ["methods", name])
 
 
-def _loss(section: Section, within: list[str], name: str, keys: MethodKeys, finder: Finder) -> Loss:
-    args = natural(subsection(section, "loss_args", *within))
+def _loss(
+    section: Section, within: list[str], keys: MethodKeys, default: LossName, finder: Finder
+) -> Loss:
+    name, args = keys.loss or default, natural(subsection(section, "loss_args", *within))
     with section.locating(within):
         if ":" in name:
-            return CustomLoss(finder.find("loss", name, args), keys.loss_takes, keys.loss_labels)
-        require(
-            not args,
-            "loss_args",
-            "only applies to a loss of your own, written as package.module:Name",
-        )
-        for key in ("loss_takes", "loss_labels"):
-            require(
-                not getattr(keys, key),
-                key,
-                "only applies to a loss of your own, written as package.module:Name",
-            )
+            plugin = finder.find("loss", name, args, keys.depends_on)
+            return CustomLoss(plugin, keys.loss_takes, keys.loss_labels)
+        cause = "only applies to a loss of your own, written as package.module:Name"
+        for key in ("loss_args", "loss_takes", "loss_labels"):
+            require(not section.get(key), key, cause)
     return cast(LossName, name)
 
 
 def _model(document: Section, name: str, finder: Finder) -> Model:
     section, within = subsection(document["methods"], name, "methods"), ["methods", name]
     values = dict(section)
+    if "depends_on" in values:
+        values["depends_on"] = _method_keys(section, within).depends_on
     if "args" in values:
         values["args"] = natural(subsection(section, "args", *within))
     if (match := section.get("match")) is not None:
@@ -127,7 +126,7 @@ def _model(document: Section, name: str, finder: Finder) -> Model:
         values["match"] = match, _model(document, match, finder)
     with section.locating(within):
         model = read_model(
-            values, finder, lambda kind, own: validate(kind, section.only(own), within)
+            values, finder, lambda kind, keys: validate(kind, section.only(keys), within)
         )
     if isinstance(model, UNetRes) and section.get("widths") is None:
         raise section.error(
@@ -197,13 +196,12 @@ def read_method(
     edges: dict[str, list[str]] = {words: [] for words in candidates}
     for path in paths:
         values = {words: value_at(setup, path) for words, setup in candidates.items()}
-        if len(set(map(str, values.values()))) > 1 and {*map(type, values.values())} <= {
-            int,
-            float,
-        }:
+        are_numbers = all(type(value) in (int, float) for value in values.values())
+        if are_numbers and len(set(values.values())) > 1:
             ends = {min(values.values()): "lowest", max(values.values()): "highest"}
-            for words in (words for words, value in values.items() if value in ends):
-                edges[words].append(f"the {ends[values[words]]} {'.'.join(path)}")
+            for words, value in values.items():
+                if value in ends:
+                    edges[words].append(f"the {ends[value]} {'.'.join(path)}")
     return MethodSpec(name, label, candidates, document, None, is_base, edges)
 
 

@@ -30,7 +30,7 @@ _SCALARS: dict[Any, Schema] = {
     bool: {"type": "boolean"},
     NoneType: {"type": "null"},
 }
-_OWN = {"type": "string", "pattern": r"^[\w.]+:\w+$"}
+_PLUGIN = {"type": "string", "pattern": r"^[\w.]+:\w+$"}
 _ANY_MAPPING = {"type": ["object", "null"]}
 
 
@@ -47,7 +47,7 @@ def _of(kind: Any) -> Schema:
     if origin is tuple:
         return {"type": "array", "items": _of(inner[0])}
     if kind is Plugin:
-        return _OWN
+        return _PLUGIN
     if kind is Augment:
         return _mapping(_keys(kind) | {"custom_args": _ANY_MAPPING})
     if kind is Selection:
@@ -56,19 +56,15 @@ def _of(kind: Any) -> Schema:
 
 
 def _keys(*settings: Any) -> dict[str, Schema]:
-    return {
-        field.name: _of(field.type)
-        | (
-            {}
-            # The defaults of these depend on the recipe.
-            if field.default in (MISSING, None)
-            or each in (Train, Augment)
-            or is_dataclass(field.default)
-            else {"default": field.default}
-        )
-        for each in settings
-        for field in study_fields(each)
-    }
+    keys = {}
+    for each in settings:
+        for field in study_fields(each):
+            keys[field.name] = _of(field.type)
+            has_default = field.default not in (MISSING, None) and not is_dataclass(field.default)
+            # The defaults of training depend on the recipe.
+            if has_default and each not in (Train, Augment):
+                keys[field.name] = keys[field.name] | {"default": field.default}
+    return keys
 
 
 def _mapping(keys: dict[str, Schema]) -> Schema:
@@ -106,8 +102,8 @@ def _described(schema: Any, parent: str, descriptions: Mapping[str, str]) -> Any
 
 def study_schema() -> Schema:
     method: Schema = _keys(MethodKeys, *map(model_class, MODELS), CustomKeys, Outside) | {
-        "model": {"anyOf": [{"enum": [*MODELS]}, _OWN]},
-        "loss": {"anyOf": [_of(LossName), _OWN]},
+        "model": {"anyOf": [{"enum": [*MODELS]}, _PLUGIN]},
+        "loss": {"anyOf": [_of(LossName), _PLUGIN]},
         **dict.fromkeys(["args", "loss_args"], _ANY_MAPPING),
         **{key: {"$ref": f"#/definitions/{key}"} for key in METHOD_SECTIONS},
     }

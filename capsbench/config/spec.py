@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from capsbench.data.splits.settings import Split
 from capsbench.data.splits.subsets import Where
-from capsbench.errors import require, require_between, suggest
+from capsbench.errors import SettingError, require, require_between, suggest
 from capsbench.ivus.challenge import Observer
 from capsbench.metrics.definitions import METRICS
 from capsbench.models.base import Model
@@ -65,8 +65,9 @@ class Header(Published):
         require(re.fullmatch(r"[^\W_][\w .-]{0,79}", normalize("NFC", self.name)), "name", cause)
         _require_data(self.data)
         margins = self.report.margin if isinstance(self.report.margin, dict) else ()
-        for name in {*self.report.metrics, *margins} - METRICS.keys():
-            require(False, "report", f"names the unknown metric '{name}'; {suggest(name, METRICS)}")
+        for name in [*self.report.metrics, *margins]:
+            cause = f"names the unknown metric '{name}'; {suggest(name, METRICS)}"
+            require(name in METRICS, "report", cause)
         if self.seeds is not None:
             valid = {seed for seed in self.seeds if 0 <= seed < 2**32}
             require(
@@ -85,12 +86,19 @@ class MethodKeys:
     loss_labels: LossLabels | None = None
     lr: float | None = None
     match: str | None = None
+    depends_on: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        cause = "must list files, folders or variables, such as [atlas.npy, $GAIN]"
+        require(
+            all(re.fullmatch(r"\$\w+|[^$\0][^\0]*", e) for e in self.depends_on),
+            "depends_on",
+            cause,
+        )
         if (name := self.loss) and name not in get_args(LossName) and ":" not in name:
-            own = "write your own as package.module:Name"
-            remedy = own if "." in name else suggest(name, get_args(LossName))
-            require(False, "loss", f"'{name}' is unknown; {remedy}")
+            how = "write your own as package.module:Name"
+            remedy = how if "." in name else suggest(name, get_args(LossName))
+            raise SettingError("loss", f"'{name}' is unknown; {remedy}")
         require(self.lr != 0, "lr", "must be above 0")
         require_between(self, "lr", 0, 10)
 
@@ -138,6 +146,7 @@ class Setup:
     source_train: Train | None
     fine_train: Train | None
     evaluate: Evaluate
+    depends_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Read how a method is trained: its recipe's defaults, under what the study says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from capsbench.config.overrides import merge, subsection
@@ -22,7 +22,9 @@ def layered(document: Section, key: str, *paths: tuple[str, ...]) -> tuple[Secti
     return subsection(merged, key), within
 
 
-def read_train(given: Section, within: list[str], finder: Finder) -> Train:
+def read_train(
+    given: Section, within: list[str], finder: Finder, depends_on: Sequence[str] = ()
+) -> Train:
     recipe = given.get("recipe") or DEFAULT_RECIPE
     if recipe not in get_args(Recipe):
         raise given.error(["recipe"], f"is unknown; {suggest(str(recipe), RECIPES)}", within)
@@ -42,7 +44,7 @@ def read_train(given: Section, within: list[str], finder: Finder) -> Train:
         )
         section["augment"] = augment = augment.without("custom_args")
         if target := augment.get("custom"):
-            augment["custom"] = finder.find("custom", str(target), args)
+            augment["custom"] = finder.find("custom", str(target), args, depends_on)
     return validate(Train, section, within)
 
 
@@ -55,6 +57,6 @@ def _as_section(values: Mapping[str, Any], place: str) -> Section:
 
 def _without_empty(section: Section) -> Section:
     """A key without a value takes its recipe's default."""
-    kept = section.only([key for key, value in section.items() if value is not None])
-    kept.update({key: _without_empty(v) for key, v in kept.items() if isinstance(v, Section)})
-    return kept
+    given = section.only([key for key, value in section.items() if value is not None])
+    given.update({key: _without_empty(v) for key, v in given.items() if isinstance(v, Section)})
+    return given

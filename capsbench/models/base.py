@@ -1,8 +1,8 @@
 """What every model provides. Planning reads models' settings without importing torch."""
 
-from abc import ABC, abstractmethod
 from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from capsbench.errors import require
@@ -19,12 +19,14 @@ Shape = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Model(ABC):
+class Model:
     """A model's settings. Its fields, but for `channels`, are its keys in a study file."""
 
     channels: int = field(default=1, kw_only=True)
     """Of its input. The data sets it."""
 
+    network: ClassVar[str]
+    """Its class in the `network.py` beside it, which takes these settings and the classes."""
     standard_lr: ClassVar[float] = 1e-3
     paper_lr: ClassVar[float] = 1e-3
     paper_loss: ClassVar["LossName"] = "generalized_dice"
@@ -33,9 +35,10 @@ class Model(ABC):
     is_per_image: ClassVar[bool] = False
     """Whether it treats an image the same in any batch, as batch norm and dropout do not."""
 
-    @abstractmethod
     def build(self, classes: int) -> "nn.Module":
-        """Make the torch module. Import torch in here, so that planning stays quick."""
+        """Make the torch module. Only now is it imported, so that planning stays quick."""
+        folder = type(self).__module__.rpartition(".")[0]
+        return getattr(import_module(f"{folder}.network"), self.network)(self, classes)
 
     @property
     def name(self) -> str:

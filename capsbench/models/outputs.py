@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Outputs":
         heads = list(map(change, self.heads))
-        return self._replace(heads=heads, returned=mapped(change, self.returned))
+        return self._replace(heads=heads, returned=tree_map_only(Tensor, change, self.returned))
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -39,12 +39,8 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
         yield key, value
     elif isinstance(value, Mapping | list | tuple):
-        for own, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from leaves(each, f"{key}.{own}".removeprefix("."))
-
-
-def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
-    return tree_map_only(Tensor, change, value)
+        for name, each in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(each, f"{key}.{name}".removeprefix("."))
 
 
 class LogitNetwork(nn.Module):

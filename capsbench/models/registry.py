@@ -1,12 +1,13 @@
 """The built-in models by name, and the one parser of a model's settings."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capsbench.errors import InputError, require, suggest
+from capsbench.errors import InputError, SettingError, require, suggest
 from capsbench.models.base import Model, Shape, study_fields
 from capsbench.models.custom.settings import Custom, CustomKeys
 from capsbench.models.unet_res.settings import MatchedUNet, UNetRes
@@ -23,7 +24,7 @@ MODELS = {
     "nnunet": "NNUNet",
     "unet_pretrained": "UNetPretrained",
 }
-"""Each model's name, which is also its file's, and the `Model` class in that file."""
+"""Each model's name, which is also its folder's, and the `Model` class in its `settings.py`."""
 METHOD_KEYS = ("loss", "loss_args", "loss_takes", "loss_labels", "lr", "train", "evaluate")
 """A method's keys that say how its model is trained and tested, and so are not read here."""
 
@@ -50,20 +51,21 @@ def read_model(method: Mapping[str, Any], finder: Finder, fill: Fill = _fill) ->
     remedy = "write your own as package.module:Name" if "." in name else suggest(name, MODELS)
     require(is_custom or name in MODELS, "model", f"'{name}' is unknown; {remedy}")
     settings = CustomKeys if is_custom else model_class(name)
-    own = [field.name for field in study_fields(settings)]
-    known = ["model", *METHOD_KEYS, *own, "match", *["args"] * is_custom]
-    for key in (key for key in method if key not in known):
-        remedy = "the module's arguments go under args" if is_custom else suggest(key, known)
-        require(False, key, f"is not a known key; {remedy}")
+    keys = [field.name for field in study_fields(settings)]
+    known = ["model", *METHOD_KEYS, *keys, "match", "depends_on", *(["args"] if is_custom else [])]
+    if unknown := next((key for key in method if key not in known), None):
+        remedy = "the module's arguments go under args" if is_custom else suggest(unknown, known)
+        raise SettingError(unknown, f"is not a known key; {remedy}")
     if (match := method.get("match")) is not None:
         require(settings is UNetRes, "match", "is for unet_res only")
         require(method.get("widths") is None, "match", "and widths are both given; keep one")
         require(isinstance(match, Mapping | tuple), "match", "must hold a model's settings")
         label, target = match if isinstance(match, tuple) else ("", read_model(match, finder))
         return MatchedUNet(target, label)
-    filled = fill(settings, {key: method[key] for key in own if key in method})
+    filled = fill(settings, {key: method[key] for key in keys if key in method})
     if is_custom:
-        return Custom(finder.find("model", name, method.get("args") or {}), finder, filled)
+        args, depends_on = method.get("args") or {}, method.get("depends_on") or ()
+        return Custom(finder.find("model", name, args, depends_on), finder, filled)
     return filled
 
 
@@ -72,15 +74,26 @@ def restore_model(identity: Mapping[str, Any], finder: Finder, classes: int, sha
 
     If `code` is None, nothing is known of that code, and it is taken as it is.
     """
-    keys = {key: value for key, value in identity.items() if key not in ("code", "channels")}
+    derived = ("code", "trace", "loss_code", "channels")
+    keys = {key: value for key, value in identity.items() if key not in derived}
     model = replace(read_model(keys, finder), channels=identity["channels"])
     if not isinstance(model, Custom):
         return model
-    model = model.for_data(classes, shape)
-    if identity["code"] not in (None, model.identity["code"]):
+    stored = identity.get("trace") or {}
+    model = model.for_data(classes, tuple(stored.get("shape", shape)))
+    trace, code = model.identity["trace"], model.plugin.code
+    if identity["code"] not in (None, code.id):
+        names = f" ({', '.join(sorted(code.variables))})" if code.variables else ""
         raise InputError(
-            f"{model.name}: its source has changed since training, or a file or an environment "
-            "variable that it uses; restore it, or train again"
+            f"{model.name}: its source has changed since training, or a file that it reads, a "
+            f"package's version or an environment variable{names}; restore it, or train again"
+        )
+    # Another release of torch may run other operations for the same layers.
+    is_comparable = stored.get("torch") == trace["torch"] and stored["prediction"]
+    if is_comparable and stored["prediction"] != trace["prediction"]:
+        raise InputError(
+            f"{model.name}: it computes something else than in training, so a file, a package or "
+            "an environment variable that it reads has changed; restore it, or train again"
         )
     return model
 
@@ -97,4 +110,7 @@ def build_model(
     require(classes >= 2, "classes", "must be at least 2, as it counts the background")
     require(not isinstance(settings, str), "settings", "must be a mapping, as {'model': 'matwo'}")
     model = read_model(settings, Finder([Path()])) if isinstance(settings, Mapping) else settings
+    if isinstance(model, Custom) and "" not in sys.path:
+        # Its forward pass may import more modules from the current folder.
+        sys.path.append("")
     return replace(model, channels=max(channels, model.channels)).build(classes)

@@ -1,35 +1,24 @@
 """A user's own augmentation, which gets each batch after the built-in changes."""
 
 import inspect
-import random
 from collections.abc import Callable
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from capsbench.models.custom.network import construct
 from capsbench.plugins.plugin import Plugin
-from capsbench.plugins.workspace import Workspace, without_seeding
+from capsbench.plugins.running import construct, loading, restoring_generators
 
 
 def custom_augment(
     plugin: Plugin, classes: int
 ) -> Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]:
     """Wrap the user's augmentation as a function of images, labels and its own seed."""
-    workspace = Workspace.of(plugin)
-    with workspace.entered(plugin):
-        change, args = workspace.resolve(plugin)
+    with loading(plugin) as (change, args):
         if inspect.isclass(change):
             change, args = construct(change, args, classes), {}
 
     def apply(images: Tensor, labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:
-        with without_seeding(), workspace.entered(plugin):
-            torch.default_generator.manual_seed(seed)
-            if images.is_cuda:
-                torch.cuda.manual_seed(seed)
-            np.random.seed(seed)
-            random.seed(seed)
+        with restoring_generators(seed):
             changed = change(images, labels, **args)
         is_pair = isinstance(changed, tuple | list)
         shapes = [getattr(each, "shape", None) for each in changed] if is_pair else []

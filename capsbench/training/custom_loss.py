@@ -2,40 +2,39 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
-from capsbench.models.custom.network import construct
-from capsbench.models.outputs import Outputs, mapped
+from capsbench.models.outputs import Outputs
 from capsbench.plugins.plugin import CustomLoss, LossLabels, LossTakes
-from capsbench.plugins.workspace import Workspace
+from capsbench.plugins.running import construct, loading
 from capsbench.preparation.resizing import one_hot, resize, strongest
 from capsbench.training.losses import HeadLoss
 
 # A loss of probabilities is this near its floor for a perfect prediction, as a share of its range.
 PERFECT = 0.02
 TOLERANCE = 1e-3
+LABEL_FORMS = ["one_hot", "numbers", "numbers_in_a_channel"]
 
 
 class UsersLoss:
     def __init__(self, settings: CustomLoss, classes: int) -> None:
         self.settings, plugin = settings, settings.plugin
-        self._workspace = Workspace.of(plugin)
-        with self._workspace.entered(plugin):
-            self.named, self._args = self._workspace.resolve(plugin)
-            self.function = self.named
+        with loading(plugin) as (self.function, self._args):
             if plugin.target.startswith("torch.") and self._args.get("weight"):
                 self._args["weight"] = torch.tensor(self._args["weight"], dtype=torch.float32)
-            if inspect.isclass(self.named):
+            if inspect.isclass(self.function):
                 # In smp's losses, `classes` lists those that count.
-                own = inspect.signature(self.named).parameters.get("classes")
-                unset = {"classes": None} if own and own.default is None else {}
-                self.function, self._args = construct(self.named, unset | self._args, classes), {}
+                parameter = inspect.signature(self.function).parameters.get("classes")
+                if parameter and parameter.default is None:
+                    self._args.setdefault("classes", None)
+                self.function, self._args = construct(self.function, self._args, classes), {}
+        self._device = torch.device("cpu")
 
     def __call__(self, outputs: Outputs, truth: Tensor, progress: Tensor) -> Tensor:
         if self.settings.takes == "outputs":
@@ -56,10 +55,12 @@ class UsersLoss:
             labels = (numbers == 1).float()
         else:
             labels = (numbers[:, 0] if self.settings.labels == "numbers" else numbers).long()
-        if isinstance(self.function, nn.Module):
-            self.function.to(truth.device)
-        with self._workspace.entered(self.settings.plugin):
-            return self.function(given, labels, **self._args)
+        if truth.device != self._device:
+            self._device = truth.device
+            self._args = tree_map_only(Tensor, lambda t: t.to(truth.device), self._args)
+            if isinstance(self.function, nn.Module):
+                self.function.to(truth.device)
+        return self.function(given, labels, **self._args)
 
 
 def examined_loss(loss: UsersLoss, forward: Callable[[], Outputs]) -> CustomLoss:
@@ -69,16 +70,11 @@ def examined_loss(loss: UsersLoss, forward: Callable[[], Outputs]) -> CustomLoss
     is_stacked = isinstance(outputs.returned, Tensor) and outputs.returned.ndim == 5
     is_binary = isinstance(outputs.returned, Tensor) and outputs.returned.shape[1] == 1
     # One that takes a single output gets each in turn.
-    for whole in (
-        (True, False) if is_several or is_binary else (False, True) if is_stacked else (False,)
-    ):
-        if whole and wanted.takes not in (None, "outputs"):
-            continue
-        usual = (
-            ["foreground"]
-            if whole and is_binary
-            else ["one_hot", "numbers", "numbers_in_a_channel"]
-        )
+    ways = [False]
+    if wanted.takes in (None, "outputs") and (is_several or is_binary or is_stacked):
+        ways = [False, True] if is_stacked and not is_binary else [True, False]
+    for whole in ways:
+        usual = ["foreground"] if whole and is_binary else LABEL_FORMS
         probe, working = _Probe(loss, forward, whole), {}
         for labels in [wanted.labels] if wanted.labels else usual:
             loss.settings = replace(wanted, labels=labels)  # type: ignore[arg-type]
@@ -94,7 +90,7 @@ def examined_loss(loss: UsersLoss, forward: Callable[[], Outputs]) -> CustomLoss
         takes = "outputs" if whole else wanted.takes or probe.what_it_takes(outputs)
         if takes == "logits" and not probe.ignores_shifts():
             probe.require_sigmoids_to_fit(outputs)
-        return replace(loss.settings, takes=takes, got_logits_before=_flagged(loss))
+        return replace(loss.settings, takes=takes)
     # An error about the loss as a whole says more than one about a form of labels.
     raise min(errors, key=lambda error: not isinstance(error, _SenselessError))
 
@@ -102,9 +98,9 @@ def examined_loss(loss: UsersLoss, forward: Callable[[], Outputs]) -> CustomLoss
 def _require_one_meaning(values: dict[LossLabels | None, float]) -> None:
     """Stop if one-hot labels and class numbers both work but give different values."""
     one_hot, numbers = values.get("one_hot"), values.get("numbers")
-    if None not in (one_hot, numbers) and not math.isclose(
-        one_hot or 0, numbers or 0, rel_tol=TOLERANCE
-    ):
+    if one_hot is None or numbers is None:
+        return
+    if not math.isclose(one_hot, numbers, rel_tol=TOLERANCE):
         raise ValueError(
             f"it gives {one_hot:.3g} for one-hot labels, and {numbers:.3g} for the same labels as "
             "class numbers; add 'loss_labels: numbers' or 'loss_labels: one_hot' to the method"
@@ -141,7 +137,7 @@ class _Probe:
             is_head = any(tensor is head for head in outputs.heads)
             return resize(prediction, tensor.shape[2:]) if is_head else tensor
 
-        given = mapped(replaced, outputs.returned) if self._whole else prediction
+        given = tree_map_only(Tensor, replaced, outputs.returned) if self._whole else prediction
         return self._loss.apply(given, self.right)
 
     def value(self, prediction: Tensor) -> float:
@@ -184,27 +180,18 @@ class _Probe:
             abs(doubt) < TOLERANCE and abs(self.value(3 * self.right) - 3 * perfect) < TOLERANCE
         )
         are_logarithms = outputs.heads[0].logsumexp(1).abs().max() < TOLERANCE
-        if (
-            is_linear
-            and outputs.are_logits
-            and (are_logarithms or self._loss.settings.labels != "one_hot")
-        ):
+        takes_numbers = self._loss.settings.labels != "one_hot"
+        if is_linear and outputs.are_logits and (are_logarithms or takes_numbers):
             return "log_probabilities"
         if perfect <= PERFECT * (worst - perfect):
             return "scores"
-        if gains_from_confidence and all(self.value(each) >= 0 for each in self._any_logits()):
+        logits = (a * self.right - b for a in (1, 8, 40) for b in (0, 0.3 * a, a, 3))
+        if gains_from_confidence and all(self.value(each) >= 0 for each in logits):
             return "logits"
         raise ValueError(
             f"it gives {perfect:.3g} for perfect probabilities, and does not behave as a loss of "
             "logits does. If it can apply a softmax, turn that on in loss_args. Otherwise add one "
             "line to the method: 'loss_takes: scores' for probabilities, or 'loss_takes: logits'"
-        )
-
-    def _any_logits(self) -> Iterator[Tensor]:
-        return (
-            size * self.right + shift
-            for size in (1, 8, 40)
-            for shift in (0, -0.3 * size, -size, -3)
         )
 
     def require_sigmoids_to_fit(self, outputs: Outputs) -> None:
@@ -223,13 +210,3 @@ class _Probe:
                 "it applies a sigmoid and skips the background, whose channel would stay "
                 "untrained; include the background, or use a softmax"
             )
-
-
-def _flagged(loss: UsersLoss) -> bool:
-    """Whether format 1 gave this loss logits, which it decided by attributes' names."""
-    parts = loss.function.modules() if isinstance(loss.function, nn.Module) else [loss.function]
-    return loss.named is F.cross_entropy or any(
-        isinstance(part, nn.CrossEntropyLoss)
-        or any(getattr(part, key, None) is True for key in ("softmax", "use_softmax"))
-        for part in parts
-    )

@@ -47,20 +47,31 @@ def generalized_dice_loss(scores: Tensor, truth: Tensor, progress: Tensor) -> Te
 def without_ignored(outputs: Outputs, truth: Tensor) -> tuple[Outputs, Tensor]:
     """Make the ignored pixels background that is surely found, so that no loss learns from them.
 
-    The last plane of `truth` is each pixel's ignored share.
+    The last plane of `truth` is each pixel's ignored share. Outputs that are not class scores,
+    such as a map of edges, keep their values there but pass no gradient.
     """
     is_ignored, truth = truth[:, -1:] >= 0.5, truth[:, :-1]
     background = (torch.arange(truth.shape[1], device=truth.device) == 0).float().view(-1, 1, 1)
     sure = SURE_LOGIT * (2 * background - 1) if outputs.are_logits else background
 
-    def settled(head: Tensor) -> Tensor:
-        if head.ndim < 4 or head.shape[-3] != len(background):
-            return head
-        ignored = resize(is_ignored.float(), head.shape[-2:]) >= 0.5
-        return torch.where(ignored[:, None] if head.ndim == 5 else ignored, sure, head)
+    def masked(output: Tensor) -> Tensor:
+        is_map = output.ndim > 3 or output.shape[1:] == truth.shape[2:]
+        if not (is_map and output.is_floating_point() and len(output) == len(truth)):
+            return output
+        share = resize(is_ignored.float(), output.shape[-2:])
+        share = share.view(len(share), *(1,) * (output.ndim - 3), *share.shape[2:])
+        # A coarse pixel learns nothing if any part of it is ignored.
+        output = torch.where(share > 0, output.detach(), output)
+        channels = output.shape[-3] if output.ndim > 3 else None
+        if channels == len(sure):
+            return torch.where(share >= 0.5, sure, output)
+        if channels == 1 and len(sure) == 2:
+            # A binary model gives the foreground alone.
+            return torch.where(share >= 0.5, sure[1], output)
+        return output
 
     shares = truth / truth.sum(1, keepdim=True).clamp(min=1e-6)
-    return outputs.map(settled), torch.where(is_ignored, background, shares)
+    return outputs.map(masked), torch.where(is_ignored, background, shares)
 
 
 class HeadLoss(NamedTuple):

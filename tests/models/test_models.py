@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 
 from capsbench import build_model, models
 from capsbench.models.matwo.settings import Matwo
-from capsbench.models.registry import MODELS
+from capsbench.models.registry import MODELS, read_model, restore_model
 from capsbench.models.unet_res.settings import matching_unet
+from capsbench.plugins.finder import Finder
 
 PAPER_SHAPES = {(3, 5, 7, 9): 32_520, (3, 6, 12, 24): 106_758, (3, 6, 12, 24, 48): 423_270}
 CAPSULES = {"model": "matwo", "shape": [3, 5, 7, 9]}
@@ -59,22 +61,29 @@ def test_the_default_network_is_fused_and_equals_the_reference():
     assert (fused(images) - plain(images)).norm() < 1e-4 * plain(images).norm()
 
 
-NEW_MODEL = """
+NEW_SETTINGS = """
 from dataclasses import dataclass
 from capsbench.models.base import Model
 
 @dataclass(frozen=True)
 class Linear(Model):
-    window: int = 3
+    network = "LinearNet"
 
-    def build(self, classes):
-        from torch import nn
-        return nn.Sequential(nn.Conv2d(1, classes, self.window, padding="same"), nn.Softmax(1))
+    window: int = 3
+"""
+NEW_NETWORK = """
+from torch import nn
+
+class LinearNet(nn.Sequential):
+    def __init__(self, settings, classes):
+        super().__init__(nn.Conv2d(1, classes, settings.window, padding="same"), nn.Softmax(1))
 """
 
 
-def test_a_new_model_is_one_file_and_one_entry(study, tmp_path, monkeypatch):
-    (tmp_path / "linear.py").write_text(NEW_MODEL)
+def test_a_new_model_is_one_folder_and_one_entry(study, tmp_path, monkeypatch):
+    (tmp_path / "linear").mkdir()
+    (tmp_path / "linear/settings.py").write_text(NEW_SETTINGS)
+    (tmp_path / "linear/network.py").write_text(NEW_NETWORK)
     monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
     monkeypatch.setitem(MODELS, "linear", "Linear")
     path = study(capsnet="{model: linear, window: 5}", unet="{model: linear}")
@@ -86,6 +95,24 @@ def test_a_network_that_upsamples_also_runs_in_float64():
     network, images = build_model({"model": "unet_fast"}, 3).eval(), torch.rand(1, 1, 32, 32)
     single = network(images)
     assert torch.allclose(network.double()(images.double()).float(), single, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "matwo", "shape": [2, 3], "window": 3, "reconstruction": "all_classes"},
+        {"model": "matwo", "layout": "original"},
+        {"model": "segcaps", "iterations": 1},
+        {"model": "unet_res", "widths": [2, 3]},
+        {"model": "unet_fast", "widths": [2, 3]},
+        {"model": "nnunet", "widths": [2, 3], "deep_supervision": False},
+        {"model": "unet_pretrained", "encoder": "resnet10t", "pretrained": False},
+    ],
+    ids=str,
+)
+def test_a_model_is_restored_from_its_identity(settings):
+    model = read_model(settings, finder := Finder([]))
+    assert restore_model(json.loads(json.dumps(model.identity)), finder, 3, (32, 32)) == model
 
 
 def test_wrong_settings_are_named():

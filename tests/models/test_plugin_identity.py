@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from conftest import backlog, cli, do_task, report_text, run_in_process
 from safetensors.torch import load_file, save_file
 
 from capsbench import InputError
+from capsbench.plugins.finder import Finder
+from capsbench.plugins.running import loading, running
 from capsbench.store.trials import TrialStore
 
 NETS = """\
@@ -27,8 +30,7 @@ torch.manual_seed(42)
 
 class Net(nn.Sequential):
     def __init__(self, classes, weights):
-        name = "cfg"
-        width = json.load(open(f"{name}.json"))["width"] + appended.MORE
+        width = json.load(open("cfg.json"))["width"] + appended.MORE
         super().__init__(nn.Conv2d(1, width, 3, padding=1), Block(), nn.Conv2d(width, classes, 1))
         self.gain, self.calls = float(load_file(weights)["gain"]), 0
 
@@ -84,7 +86,7 @@ def test_other_weights_in_args_train_again(path):
 def test_comments_formatting_and_a_move_change_nothing(path, tmp_path_factory):
     results, before = run_in_process(path), own_id(path)
     text = NETS.replace("(nn.Sequential):", '(\n  nn.Sequential,\n):\n    """A net."""')
-    (path.parent / "nets.py").write_text("# Mine\n" + text.replace('"cfg"', "'cfg'  # why"))
+    (path.parent / "nets.py").write_text("# Mine\n" + text.replace('"width"]', "'width'  # why\n]"))
     assert own_id(path) == before
     moved = shutil.copytree(path.parent, tmp_path_factory.mktemp("moved") / "copy")
     assert own_id(moved / path.name) == before
@@ -108,12 +110,60 @@ def test_its_files_travel_and_edits_during_a_run_change_nothing(path, tmp_path):
         do_task(task, TrialStore(tmp_path / "c"))
 
 
-def test_a_file_that_no_id_holds_is_not_read(path, tmp_path):
-    late = f"float(open({str(tmp_path)!r} + '/scale').read())"
+UNNAMED = "float(open('sca' + 'le').read())"
+
+
+def test_a_file_that_is_not_named_is_still_read_and_changes_the_trace(path, tmp_path):
+    (tmp_path / "nets.py").write_text(NETS.replace("* self.gain", f"* {UNNAMED}"))
+    store, tasks = TrialStore(tmp_path / "runs"), []
+    for scale in "23":
+        (tmp_path / "scale").write_text(scale)
+        tasks.append(backlog(path).tasks[0])
+        do_task(tasks[-1], store)
+    assert len({store[task.trial.id].outcome()["weights_hash"] for task in tasks}) == 2
+
+
+@pytest.mark.parametrize("entry", ["tables/scale", "tables"])
+def test_what_depends_on_lists_counts_and_travels(path, study, tmp_path, entry):
+    late = UNNAMED.replace("'sca'", "'tables/sca'")
     (tmp_path / "nets.py").write_text(NETS.replace('importlib.import_module("late").SCALE', late))
-    (tmp_path / "scale").write_text("2")
-    with pytest.raises(InputError, match="scale: is read only late in training"):
-        do_task(backlog(path).tasks[0], TrialStore(tmp_path / "runs"))
+    path = study(capsnet=OWN.replace("}}", f"}}, depends_on: [{entry}]}}"), unet=UNET)
+    with pytest.raises(InputError, match=f"study.yaml:6: .*depends_on lists '{entry}', but"):
+        backlog(path)
+    (tmp_path / "tables").mkdir()
+    store, tasks = TrialStore(tmp_path / "runs"), []
+    for scale in "23":
+        (tmp_path / "tables/scale").write_text(scale)
+        tasks.append(backlog(path).tasks[0])
+    shutil.rmtree(tmp_path / "tables")
+    for task in tasks:
+        do_task(task, store)
+    assert len({store[task.trial.id].outcome()["weights_hash"] for task in tasks}) == 2
+
+
+def test_depends_on_needs_code_of_the_users(study):
+    with pytest.raises(InputError, match="depends_on only applies to a model, loss or aug"):
+        backlog(study(unet=UNET.replace("}", ", depends_on: [$GAIN]}")))
+
+
+def test_a_file_that_the_code_writes_does_not_count(path, tmp_path):
+    log = f"open({str(tmp_path / 'log.txt')!r}, 'a').write('.')"
+    (tmp_path / "nets.py").write_text(NETS.replace("self.calls += 1", log))
+    assert own_id(path) == own_id(path)
+
+
+def test_copies_lie_in_scratch_and_each_block_has_its_own_modules(tmp_path):
+    plugins, usual = {}, (Path.cwd(), list(sys.path), list(sys.meta_path))
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "same.py").write_text(f"def where(): return {name!r}, __file__")
+        plugins[name] = Finder([tmp_path / name]).find("model", "same:where", {})
+    (scratch := tmp_path / "scratch").mkdir()
+    for name in ("first", "second", "first"):
+        with running([plugins[name]], scratch), loading(plugins[name]) as (where, _):
+            assert where()[0] == name and Path(where()[1]).is_relative_to(scratch)
+    assert (Path.cwd(), sys.path, sys.meta_path) == usual
+    assert "same" not in sys.modules and not list(scratch.iterdir())
 
 
 def test_the_trials_seed_holds_and_weights_load_as_the_docs_say(path, study, tmp_path):

@@ -6,7 +6,6 @@ import pickle
 import pytest
 from conftest import backlog, cli, do_task, run_in_process
 
-from capsbench import InputError
 from capsbench.store.trials import TrialStore
 
 OWN = """\
@@ -39,10 +38,10 @@ COMPUTED = "env.get(NAME, 1)"
 
 @pytest.fixture
 def reading(study, tmp_path):
-    def write(**reads):
+    def write(depends_on="", **reads):
         (tmp_path / "own.py").write_text(OWN.format(**dict.fromkeys(PLACES, 1) | reads))
         return study(
-            capsnet="{model: own:Net, loss: own:loss}",
+            capsnet=f"{{model: own:Net, loss: own:loss, depends_on: [{depends_on}]}}",
             unet="{model: unet_res, widths: [2, 2]}",
             train="{steps: 20, size: 16, augment: {custom: own:change}}",
         )
@@ -57,17 +56,16 @@ def own_id(path):
 @pytest.mark.parametrize(
     ("place", "read"),
     [
-        *((place, COMPUTED) for place in PLACES[:-1]),
-        ("late", "os.getenv('GAIN', 1)"),
+        *((place, "env.get('GAIN', 1)") for place in PLACES),
         ("late", "os.environ['GAIN'] if 'GAIN' in os.environ else 1"),
-        ("built", "dict(env).get('GAIN', 1)"),
-        ("built", "sum(int(v) for k, v in env.items() if k.startswith('GAI')) or 1"),
-        ("built", "os.path.expandvars('$GAIN').replace('$GAIN', '1')"),
-        ("at_import", "env.setdefault(NAME, '1')"),
+        ("built", "os.path.expandvars('$GAIN').replace('$' + NAME, '1')"),
+        ("at_import", "env.setdefault('GAIN', '1')"),
+        ("late", COMPUTED),
     ],
 )
 def test_a_variable_enters_the_id_and_travels(reading, monkeypatch, tmp_path, place, read):
-    path, store = reading(**{place: read}), TrialStore(tmp_path / "store")
+    path = reading("$GAIN" if read == COMPUTED else "", **{place: read})
+    store = TrialStore(tmp_path / "store")
     unset = pickle.dumps(backlog(path).tasks[0])
     assert "GAIN" not in os.environ
     monkeypatch.setenv("GAIN", "3")
@@ -79,8 +77,17 @@ def test_a_variable_enters_the_id_and_travels(reading, monkeypatch, tmp_path, pl
     assert own_id(path) == tasks[0].trial.id
 
 
+@pytest.mark.parametrize("place", PLACES[:-1])
+def test_a_variable_that_is_not_named_changes_the_trace(reading, monkeypatch, place):
+    path, ids = reading(**{place: COMPUTED}), []
+    for value in "232":
+        monkeypatch.setenv("GAIN", value)
+        ids.append(own_id(path))
+    assert ids[0] == ids[2] != ids[1]
+
+
 def test_a_workers_own_value_is_not_seen(reading, monkeypatch, tmp_path):
-    task, stores = backlog(reading(forward=COMPUTED)).tasks[0], []
+    task, stores = backlog(reading(forward="env.get('GAIN', 1)")).tasks[0], []
     for value in "23":
         monkeypatch.setenv("GAIN", value)
         stores.append(TrialStore(tmp_path / value))
@@ -114,20 +121,15 @@ def test_an_augmentations_id_is_stored_under_its_old_key(reading):
 def test_a_file_that_a_variable_names_travels(reading, monkeypatch, tmp_path):
     (file := tmp_path / "gain").write_text("2")
     monkeypatch.setenv("GAIN", str(file))
-    task = backlog(reading(built="open(env[NAME]).read()")).tasks[0]
+    task = backlog(reading(built="open(env['GAIN']).read()")).tasks[0]
     file.unlink()
     do_task(task, store := TrialStore(tmp_path / "store"))
     assert store[task.trial.id].outcome()["weights_hash"]
 
 
-def test_a_variable_that_no_id_holds_is_not_read(reading, tmp_path):
-    with pytest.raises(InputError, match="first reads the environment variable GAIN late"):
-        do_task(backlog(reading(late=COMPUTED)).tasks[0], TrialStore(tmp_path / "store"))
-
-
 def test_values_are_never_stored_and_predict_names_the_variable(reading, monkeypatch, tmp_path):
     monkeypatch.setenv("GAIN", secret := "s3cr3t-value")
-    results = run_in_process(reading(built="len(env[NAME]) / 12"))
+    results = run_in_process(reading(built="len(env['GAIN']) / 12"))
     files = [file for file in (tmp_path / "runs").rglob("*") if file.is_file()]
     assert files and not any(secret.encode() in file.read_bytes() for file in files)
     monkeypatch.setenv("GAIN", "other")

@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from monai import losses as monai
 
 from capsbench.errors import SettingError
-from capsbench.models.outputs import outputs_of
+from capsbench.models.outputs import Outputs, outputs_of
 from capsbench.models.registry import read_model
 from capsbench.plugins.finder import Finder
 from capsbench.plugins.plugin import CustomLoss
 from capsbench.preparation.resizing import one_hot
 from capsbench.training.custom_loss import UsersLoss
+from capsbench.training.losses import LOSSES, without_ignored
 from capsbench.training.own_code import tried_loss
 
 MINE = """\
@@ -68,6 +69,9 @@ def of_list(outputs, target):
 
 def of_dict(outputs, target):
     return F.cross_entropy(outputs["out"], target) + 0.1 * outputs["size"] ** 2
+
+def of_everything(outputs, target):
+    return sum(F.mse_loss(each, torch.full_like(each, -20)) for each in outputs)
 
 def backwards(probabilities, truth):
     return -dice(probabilities, truth)
@@ -209,3 +213,30 @@ def test_a_loss_of_one_output_gets_each_in_turn(computed):
 def test_a_loss_that_would_mislead_is_refused(computed, target, options, message):
     with pytest.raises(SettingError, match=message):
         computed(target, **options)
+
+
+@pytest.mark.parametrize("are_logits", [True, False])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_no_form_of_output_learns_from_ignored_pixels(classes, are_logits):
+    labels = NUMBERS % classes
+    labels[..., :5] = classes
+    forms = [(classes,), (1,), (7,), (2, classes), (2, 1), ()]
+    returned = [torch.rand(3, *form, side, side) for form in forms for side in (16, 4)][:-1]
+    returned = [each.requires_grad_() for each in returned]
+    outputs = Outputs(returned[:2], are_logits, returned=returned)
+    outputs, truth = without_ignored(outputs, one_hot(labels, classes + 1))
+    loss = mine["of_everything"](outputs.returned, truth) + LOSSES["dice_ce"](outputs, truth, None)
+    loss.backward()
+    for each in returned:
+        # The coarse outputs' second column is only partly ignored.
+        ignored = 5 if each.shape[-1] == 16 else 2
+        assert not each.grad[..., :ignored].any() and each.grad[..., ignored:].all()
+
+
+def test_a_binary_loss_does_not_see_the_prediction_for_ignored_pixels():
+    def loss(logit):
+        outputs = Outputs([torch.cat([0 * logit, logit], 1)], True, returned=logit)
+        outputs, truth = without_ignored(outputs, TRUTH)
+        return F.binary_cross_entropy_with_logits(outputs.returned, truth[:, 1:])
+
+    assert loss(IMAGES) == loss(torch.where(NUMBERS == 2, -IMAGES, IMAGES))

@@ -34,7 +34,9 @@ def submit(
         "track": request.track,
         **{name: getattr(wanted, name) for name in ("gpus", "cpus", "workers", "wait")},
     }
-    arguments = [*command, f"./{request.study.name}", *["--retry-failed"] * request.retry_failed]
+    arguments = [*command, f"./{request.study.name}"]
+    if request.retry_failed:
+        arguments.append("--retry-failed")
     arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
     arguments.append(f"--submitted-from={request.study.resolve()}")
     arguments += [
@@ -47,21 +49,21 @@ def submit(
         Cluster(RunSettings("", TrialStore(request.out), None, wanted, 0)) as cluster,
     ):
         shutil.copy(request.study, folder)
-        _copy_own_code(plugins := _plugins(study), Path(folder))
-        read = (pair for plugin in plugins for pair in plugin.code.variables.items())
-        variables = {name: value for name, value in read if value is not None}
+        _copy_code(plugins := _plugins(study), Path(folder))
+        variables = dict(pair for plugin in plugins for pair in plugin.code.variables.items())
         try:
             return cluster.submit(Path(folder), arguments, variables, detach, on_line)
         except DriverLostError as error:
             raise InputError(f"cannot submit to {wanted.address}: {error}") from None
 
 
-def _copy_own_code(plugins: set[Plugin], folder: Path) -> None:
+def _copy_code(plugins: set[Plugin], folder: Path) -> None:
     """Modules go beside the study, and the files that they read keep their places around them."""
     for plugin in plugins:
         code, places = plugin.code, {plugin.code.folder: folder}
         for module, source in code.modules.items():
-            file = folder.joinpath(*module.split("."), *["__init__"] * source.is_package)
+            name = f"{module}.__init__" if source.is_package else module
+            file = folder.joinpath(*name.split("."))
             file.parent.mkdir(parents=True, exist_ok=True)
             file.with_suffix(".py").write_text(source.text, encoding="utf-8")
             places.setdefault(Path(source.path).parent, file.parent)
@@ -72,7 +74,7 @@ def _copy_own_code(plugins: set[Plugin], folder: Path) -> None:
 
 
 def _plugins(study: Study) -> set[Plugin]:
-    """Trying them shows what they read. The head has the data, and so says what is wrong."""
+    """Trying them shows what else they import. The head has the data, and so says what is wrong."""
     methods = (method for chain in study.chains for cell in chain for method in cell.methods)
     plugins = set()
     for setup in {setup for method in methods for setup in method.candidates.values()}:

@@ -28,14 +28,15 @@ def sources(layers: Iterable[Layer]) -> Iterator[tuple[int, ...]]:
     skips: list[int] = []
     for number, layer in enumerate(layers):
         yield (number, skips.pop()) if layer.joins else (number,)
-        skips += [number + 1] * layer.skip
+        if layer.skip:
+            skips.append(number + 1)
 
 
 def _wired(types: int, layers: list[Layer], length: int = 0) -> list[Layer]:
     """Fill in each layer's children, starting from the primary capsules."""
     wired, counts = [], [types]
-    for layer, own in zip(layers, sources(layers), strict=True):
-        children = sum(counts[number] for number in own)
+    for layer, inputs in zip(layers, sources(layers), strict=True):
+        children = sum(counts[number] for number in inputs)
         wired.append(layer._replace(children=children, child_length=length))
         counts.append(layer.parents)
         length = layer.length

@@ -11,13 +11,13 @@ def run_layers(
     layout: list[Layer], modules: Iterable[Callable[[list[Tensor]], Tensor]], capsules: Tensor
 ) -> Iterator[Tensor]:
     """Each layer's output in turn, as (batch, height, width, types, entries)."""
-    wiring, kept = list(sources(layout)), {0: capsules}
-    for number, (own, module) in enumerate(zip(wiring, modules, strict=True), start=1):
+    wiring, outputs = list(sources(layout)), {0: capsules}
+    for number, (inputs, module) in enumerate(zip(wiring, modules, strict=True), start=1):
         # Upsampling adds a row or a column to an odd size.
-        size = kept[own[-1]].shape[1:3]
-        capsules = module([_cut(kept[each], *size) for each in own])
-        kept[number] = capsules
-        kept = {n: kept[n] for later in wiring[number:] for n in later if n in kept}
+        size = outputs[inputs[-1]].shape[1:3]
+        capsules = module([_cut(outputs[each], *size) for each in inputs])
+        outputs[number] = capsules
+        outputs = {n: outputs[n] for later in wiring[number:] for n in later if n in outputs}
         yield capsules
 
 

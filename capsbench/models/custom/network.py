@@ -1,8 +1,6 @@
 """Build a user's module, and find the class scores in whatever it returns."""
 
-import inspect
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,28 +8,9 @@ from torch import Tensor, nn
 
 from capsbench.models.custom.settings import Custom
 from capsbench.models.outputs import Outputs, leaves
-from capsbench.plugins.workspace import Workspace
+from capsbench.plugins.running import construct, loading
 
-CLASS_COUNT_NAMES = (
-    "classes",
-    "num_classes",
-    "n_classes",
-    "num_class",
-    "n_class",
-    "out_channels",
-    "out_ch",
-    "output_ch",
-)
-CHANNEL_COUNT_NAMES = ("in_channels", "in_chans", "n_channels", "input_channels", "in_ch", "img_ch")
 MAIN_OUTPUT_NAMES = ("out", "output", "main", "logits", "final", "seg", "pred", "mask")
-
-
-def construct(maker: Callable, args: dict[str, Any], classes: int, channels: int = 1) -> Any:
-    """Call `maker`, passing the class and channel counts if it has parameters for them."""
-    wanted, counts = inspect.signature(maker).parameters, dict[str, int]()
-    for names, count in ((CLASS_COUNT_NAMES, classes), (CHANNEL_COUNT_NAMES, channels)):
-        counts |= dict.fromkeys([name for name in names if name in wanted][:1], count)
-    return maker(**counts | args)
 
 
 def _are_logits(output: Tensor) -> bool:
@@ -39,17 +18,18 @@ def _are_logits(output: Tensor) -> bool:
     return not (are_probabilities or "Sigmoid" in type(output.grad_fn).__name__)
 
 
-def _without_prefix(_: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-    """Save weights under the names that the user's module gives them."""
-    own = {key: state.pop(key) for key in list(state) if key.startswith(f"{prefix}module.")}
-    state.update({prefix + key.removeprefix(f"{prefix}module."): t for key, t in own.items()})
+def _rename(state: dict[str, Any], old_prefix: str, new_prefix: str) -> None:
+    weights = {key: state.pop(key) for key in list(state) if key.startswith(old_prefix)}
+    state.update({new_prefix + key.removeprefix(old_prefix): t for key, t in weights.items()})
 
 
-def _with_prefix(net: Any, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-    """Load weights saved by `_without_prefix`. Those of format 1 already have the prefix."""
-    own = {key.removeprefix(prefix): key for key in state if key.startswith(prefix)}
-    if own.keys() == net.module.state_dict().keys():
-        state.update({f"{prefix}module.{name}": state.pop(key) for name, key in own.items()})
+def _on_save(_: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    """Weights are stored under the names that the user's module gives them."""
+    _rename(state, f"{prefix}module.", prefix)
+
+
+def _on_load(_: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    _rename(state, prefix, f"{prefix}module.")
 
 
 class CustomNet(nn.Module):
@@ -60,28 +40,21 @@ class CustomNet(nn.Module):
 
     def __init__(self, settings: Custom, classes: int) -> None:
         super().__init__()
-        self._plugin, self._workspace = settings.plugin, Workspace.of(settings.plugin)
-        with self._workspace.entered(self._plugin):
-            self.module = construct(
-                *self._workspace.resolve(self._plugin), classes, settings.channels
-            )
+        with loading(settings.plugin) as (maker, args):
+            self.module = construct(maker, args, classes, settings.channels)
         if not isinstance(self.module, nn.Module):
             raise TypeError(f"it makes a {type(self.module).__name__}, not a torch module")
-        self.softmax, self._main, self._classes = (
-            settings.keys.softmax,
-            settings.keys.output,
-            classes,
-        )
-        self.register_state_dict_post_hook(_without_prefix)
-        self.register_load_state_dict_pre_hook(_with_prefix)
+        self.softmax, self._main = settings.keys.softmax, settings.keys.output
+        self._classes = classes
+        self.register_state_dict_post_hook(_on_save)
+        self.register_load_state_dict_pre_hook(_on_load)
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.outputs(images)
         return outputs.scores(outputs.heads[0])
 
     def outputs(self, images: Tensor) -> Outputs:
-        with self._workspace.entered(self._plugin):
-            returned = self.module(images)
+        returned = self.module(images)
         heads = self._heads(returned, (len(images), self._classes, *images.shape[2:]))
         if self.softmax is None:
             self.softmax = _are_logits(heads[0])
@@ -98,26 +71,20 @@ class CustomNet(nn.Module):
         if isinstance(returned, Tensor) and returned.ndim == 5:
             # MONAI stacks them.
             found = {str(number): head for number, head in enumerate(returned.unbind(1))}
-        if self._classes == 2 and not any(t.shape == wanted for t in found.values()):
-            wanted = (
-                (wanted[0], 1, *wanted[2:])
-                if any(t.shape[1:2] == (1,) for t in found.values())
-                else wanted
-            )
+        shapes = [tuple(t.shape) for t in found.values()]
+        if self._classes == 2 and wanted not in shapes and any(s[1:2] == (1,) for s in shapes):
+            wanted = (wanted[0], 1, *wanted[2:])
         heads = {key: t for key, t in found.items() if t.ndim == 4 and t.shape[:2] == wanted[:2]}
         whole = [key for key, head in heads.items() if head.shape == wanted]
         if self._main and len(found) > 1:
-            named = (
-                str(len(found) + int(self._main))
-                if re.fullmatch(r"-\d+", self._main)
-                else self._main
-            )
+            is_from_end = re.fullmatch(r"-\d+", self._main)
+            named = str(len(found) + int(self._main)) if is_from_end else self._main
             whole = [key for key in whole if key == named]
         if not whole:
-            shapes = ", ".join(str(tuple(t.shape)) for t in found.values()) or "no tensor"
+            place = f"as its output {self._main} " if self._main else ""
             raise ValueError(
-                f"it must return {f'as its output {self._main} ' * bool(self._main)}a tensor of "
-                f"shape {wanted}, with a channel for the background, not {shapes}"
+                f"it must return {place}a tensor of shape {wanted}, with a channel for the "
+                f"background, not {', '.join(map(str, shapes)) or 'no tensor'}"
             )
         whole = [key for key in whole if "aux" not in key] or whole
         whole = [key for key in whole if key.startswith(MAIN_OUTPUT_NAMES)] or whole

@@ -1,21 +1,21 @@
 """The settings of a user's own model."""
 
-from contextlib import redirect_stdout
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from capsbench.errors import require_between
+from capsbench.errors import SettingError, require_between
 from capsbench.models.base import MOST_LEVELS, Model, Shape
 from capsbench.plugins.finder import Finder
 from capsbench.plugins.plugin import Plugin
 
-if TYPE_CHECKING:
-    from torch import nn
+SHAPE_WITHOUT_DATA = (64, 64)
 
 
 @dataclass(frozen=True)
 class CustomKeys:
-    """Its keys in a study file, besides `args`."""
+    """Its keys in a study file, besides `args` and `depends_on`."""
 
     levels: int = 4
     """For a U-Net that matches it."""
@@ -28,14 +28,28 @@ class CustomKeys:
         require_between(self, "levels", 2, MOST_LEVELS)
 
 
+class Measures(NamedTuple):
+    """Of the prediction for one image of this shape."""
+
+    shape: Shape
+    parameters: int
+    frozen_parameters: int
+    flop: int
+
+
 @dataclass(frozen=True)
 class Custom(Model):
-    """A user's model. Its size is measured by building it, so planning it imports torch."""
+    """A user's model. `for_data` runs it to fill in the last fields, and so imports torch."""
+
+    network = "CustomNet"
 
     plugin: Plugin
     finder: Finder
     keys: CustomKeys = CustomKeys()
+    measures: Measures | None = None
     guessed_output: str | None = field(default=None, compare=False)
+    trace: dict[str, Any] | None = field(default=None, compare=False)
+    """The hashes of what it computes in training and in prediction, and how they were taken."""
 
     @property
     def name(self) -> str:
@@ -51,28 +65,37 @@ class Custom(Model):
 
     @property
     def identity(self) -> dict[str, Any]:
-        own: dict[str, Any] = {
+        optional = {"output": self.keys.output, "depends_on": list(self.plugin.code.depends_on)}
+        return {
+            "model": self.name,
+            "channels": self.channels,
             "softmax": self.keys.softmax,
             "args": self.plugin.args,
-            "code": self.plugin.code_id,
+            "code": self.plugin.code.id,
+            "trace": self.trace,
+            **{key: value for key, value in optional.items() if value},
         }
-        own |= {"output": self.keys.output} if self.keys.output else {}
-        return {"model": self.name, "channels": self.channels, **own}
-
-    def build(self, classes: int) -> "nn.Module":
-        from capsbench.models.custom.network import CustomNet
-
-        return CustomNet(self, classes)
 
     def for_data(self, classes: int, shape: Shape) -> "Custom":
         from capsbench.models.custom.trying import tried_model
 
         return tried_model(self, classes, shape)
 
+    def _measured(self, classes: int, shape: Shape = SHAPE_WITHOUT_DATA) -> Measures:
+        measures = self.measures or self.for_data(classes, shape).measures
+        assert measures
+        return measures
+
     def parameter_count(self, classes: int) -> int:
-        with redirect_stdout(None):
-            return super().parameter_count(classes)
+        """Only those that the prediction is computed from."""
+        with suppress(SettingError):
+            return self._measured(classes).parameters
+        # Without data, the size of image that the model needs is unknown.
+        return super().parameter_count(classes)
+
+    def frozen_parameter_count(self, classes: int) -> int:
+        return self._measured(classes).frozen_parameters
 
     def forward_flop(self, classes: int, shape: Shape) -> int:
-        with redirect_stdout(None):
-            return super().forward_flop(classes, shape)
+        measures = self._measured(classes, shape)
+        return measures.flop * math.prod(shape) // math.prod(measures.shape)

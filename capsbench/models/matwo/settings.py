@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from capsbench.errors import require, require_between, require_literals
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, PoseTreatment, Routing
 from capsbench.models.base import Model, Shape, require_levels
 from capsbench.models.capsules import layouts
 from capsbench.models.capsules.layouts import Layer
-
-if TYPE_CHECKING:
-    from torch import nn
 
 DECODER_WIDTHS = (64, 128)
 
@@ -21,6 +18,7 @@ DECODER_WIDTHS = (64, 128)
 class Matwo(Model):
     """Matwo-CapsNet, with `shape` capsule types at each level."""
 
+    network = "MatwoCapsNet"
     standard_lr, paper_loss, has_bfloat16 = 5e-3, "spread", False
     is_per_image = True
 
@@ -44,8 +42,8 @@ class Matwo(Model):
         require_between(self, "appearance_size", 2, 6)
         require_between(self, "reconstruction_weight", 0, 1000)
         require_literals(self)
-        own_shape = self.layout == "default" or self.shape == Matwo.shape
-        require(own_shape, "shape", "is fixed by the original layout; leave it out")
+        is_allowed = self.layout == "default" or self.shape == Matwo.shape
+        require(is_allowed, "shape", "is fixed by the original layout; leave it out")
 
     @property
     def values(self) -> dict[str, Any]:
@@ -87,11 +85,6 @@ class Matwo(Model):
         if self.reconstruction == "none":
             return ()
         return (types[self.reconstruction] * self.capsule.entries, *DECODER_WIDTHS, self.channels)
-
-    def build(self, classes: int) -> "nn.Module":
-        from capsbench.models.matwo.network import MatwoCapsNet
-
-        return MatwoCapsNet(self, classes)
 
     def parameter_count(self, classes: int) -> int:
         primary = self.types[0] * self.appearance_size**2 * (self._primary_taps + 2)

@@ -4,16 +4,16 @@ import torch.nn.functional as F
 from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from torch import Tensor, nn
 
+from capsbench.models.nnunet.settings import NNUNet, planned_widths
 from capsbench.models.outputs import LogitNetwork
 
 
 class NNUNetNetwork(LogitNetwork):
-    def __init__(
-        self, widths: tuple[int, ...], channels: int, classes: int, deep_supervision: bool
-    ) -> None:
+    def __init__(self, settings: NNUNet, classes: int) -> None:
         super().__init__()
+        widths = settings.widths or planned_widths(256)
         self.unet = PlainConvUNet(
-            input_channels=channels,
+            input_channels=settings.channels,
             n_stages=len(widths),
             features_per_stage=widths,
             conv_op=nn.Conv2d,
@@ -32,7 +32,7 @@ class NNUNetNetwork(LogitNetwork):
         self.unet.apply(self.unet.initialize)
         self._multiple = 2 ** (len(widths) - 1)
         # As in nnU-Net, the coarsest output is not supervised.
-        self._heads = max(1, len(widths) - 2) if deep_supervision else 1
+        self._heads = max(1, len(widths) - 2) if settings.deep_supervision else 1
 
     def logits(self, images: Tensor) -> list[Tensor]:
         height, width = images.shape[2:]

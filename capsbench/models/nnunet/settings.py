@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from capsbench.models.base import MOST_LEVELS, MOST_WIDTH, Model, Shape, require_levels
-
-if TYPE_CHECKING:
-    from torch import nn
 
 FIRST_WIDTH, WIDEST, SMALLEST_SIDE = 32, 512, 4
 
 
 @dataclass(frozen=True)
 class NNUNet(Model):
+    network = "NNUNetNetwork"
     is_per_image = True
 
     widths: tuple[int, ...] | None = None
@@ -29,15 +26,9 @@ class NNUNet(Model):
         return len(self.widths) if self.widths else 2
 
     def for_data(self, classes: int, shape: Shape) -> Model:
-        return replace(self, widths=self.widths or _planned_widths(min(shape)))
-
-    def build(self, classes: int) -> "nn.Module":
-        from capsbench.models.nnunet.network import NNUNetNetwork
-
-        widths = self.widths or _planned_widths(256)
-        return NNUNetNetwork(widths, self.channels, classes, self.deep_supervision)
+        return replace(self, widths=self.widths or planned_widths(min(shape)))
 
 
-def _planned_widths(side: int) -> tuple[int, ...]:
+def planned_widths(side: int) -> tuple[int, ...]:
     levels = min(max(2, 1 + int(math.log2(side / SMALLEST_SIDE))), MOST_LEVELS)
     return tuple(min(FIRST_WIDTH * 2**level, WIDEST) for level in range(levels))

@@ -1,7 +1,6 @@
 """SegCaps's settings and size."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from capsbench.errors import require_between
 from capsbench.kernels.spec import LayerSpec
@@ -9,14 +8,12 @@ from capsbench.models.base import Model, Shape
 from capsbench.models.capsules import layouts
 from capsbench.models.capsules.layouts import Layer
 
-if TYPE_CHECKING:
-    from torch import nn
-
 
 @dataclass(frozen=True)
 class SegCaps(Model):
     """Vector capsules with dynamic routing."""
 
+    network = "SegCapsNet"
     paper_loss = "spread"
     is_per_image = True
 
@@ -27,11 +24,6 @@ class SegCaps(Model):
 
     def layers(self, classes: int) -> list[Layer]:
         return layouts.segcaps_layout(LayerSpec(iterations=self.iterations), classes, self.channels)
-
-    def build(self, classes: int) -> "nn.Module":
-        from capsbench.models.segcaps.network import SegCapsNet
-
-        return SegCapsNet(self, classes)
 
     def parameter_count(self, classes: int) -> int:
         return sum(

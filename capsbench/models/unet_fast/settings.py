@@ -1,18 +1,15 @@
 """The settings of a U-Net that is built to train quickly."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from capsbench.models.base import MOST_WIDTH, Model, require_levels
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 @dataclass(frozen=True)
 class UNetFast(Model):
     """`widths` holds the channels at each level, from half the image's size down."""
 
+    network = "FastUNet"
     standard_lr = 5e-3
 
     widths: tuple[int, ...] = (16, 32, 48, 64)
@@ -23,8 +20,3 @@ class UNetFast(Model):
     @property
     def levels(self) -> int:
         return len(self.widths) + 1
-
-    def build(self, classes: int) -> "nn.Module":
-        from capsbench.models.unet_fast.network import FastUNet
-
-        return FastUNet(self, classes)

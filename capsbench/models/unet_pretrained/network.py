@@ -1,9 +1,9 @@
 """A U-Net whose encoder is one of timm's networks."""
 
-import timm
 import torch
 from torch import Tensor, nn
 
+from capsbench.errors import SettingError
 from capsbench.models.outputs import LogitNetwork
 from capsbench.models.unet_fast.network import Decoder, convolution
 from capsbench.models.unet_pretrained.settings import UNetPretrained
@@ -14,6 +14,11 @@ FIRST_WIDTH, WIDEST = 32, 256
 class PretrainedUNet(LogitNetwork):
     def __init__(self, settings: UNetPretrained, classes: int) -> None:
         super().__init__()
+        try:
+            import timm
+        except (ImportError, RuntimeError) as error:
+            remedy = "run: pip install 'capsbench[pretrained]'"
+            raise SettingError("model", f"cannot import timm ({error}); {remedy}") from None
         self.encoder = timm.create_model(
             settings.encoder, settings.pretrained, features_only=True, in_chans=settings.channels
         )

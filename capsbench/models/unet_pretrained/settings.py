@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 from capsbench.errors import SettingError, first_line
 from capsbench.models.base import Model, Shape
 
-if TYPE_CHECKING:
-    from torch import nn
-
 
 @dataclass(frozen=True)
 class UNetPretrained(Model):
+    network = "PretrainedUNet"
+
     encoder: str = "resnet18.a1_in1k"
     pretrained: bool = True
 
@@ -27,14 +25,6 @@ class UNetPretrained(Model):
     def for_data(self, classes: int, shape: Shape) -> Model:
         _try_once(self, classes, shape)
         return self
-
-    def build(self, classes: int) -> "nn.Module":
-        try:
-            from capsbench.models.unet_pretrained.network import PretrainedUNet
-        except (ImportError, RuntimeError) as error:
-            remedy = "run: pip install 'capsbench[pretrained]'"
-            raise SettingError("model", f"cannot import timm ({error}); {remedy}") from None
-        return PretrainedUNet(self, classes)
 
 
 @cache

@@ -5,13 +5,10 @@ from bisect import bisect
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from capsbench.errors import SettingError
 from capsbench.models.base import MOST_WIDTH, Model, Shape, require_levels
-
-if TYPE_CHECKING:
-    from torch import nn
 
 MATCH_TOLERANCE = 0.02
 
@@ -20,6 +17,7 @@ MATCH_TOLERANCE = 0.02
 class UNetRes(Model):
     """A U-Net of residual blocks, with `widths` channels at each level."""
 
+    network = "ResidualUNet"
     standard_lr, paper_lr = 5e-3, 2e-4
     is_per_image = True
 
@@ -31,11 +29,6 @@ class UNetRes(Model):
     @property
     def levels(self) -> int:
         return len(self.widths)
-
-    def build(self, classes: int) -> "nn.Module":
-        from capsbench.models.unet_res.network import ResidualUNet
-
-        return ResidualUNet(self, classes)
 
     def parameter_count(self, classes: int) -> int:
         def block(inputs: int, outputs: int) -> int:
@@ -83,7 +76,7 @@ class MatchedUNet(Model):
     def for_data(self, classes: int, shape: Shape) -> Model:
         return matching_unet(self._rival.for_data(classes, shape), classes)
 
-    def build(self, classes: int) -> "nn.Module":
+    def build(self, classes: int) -> Any:
         return matching_unet(self._rival, classes).build(classes)
 
 
