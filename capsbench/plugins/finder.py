@@ -66,8 +66,6 @@ class Finder:
         require(is_named, key, f"'{target}' must be written as package.module:Name")
         cause = "cannot come from a notebook or script; put it in a module"
         require(module != "__main__", key, cause)
-        cause = f"names the module '{module}', which is neither beside the study nor installed"
-        require(self._spec(module), key, cause)
         modules, listed = (module, *sorted(more_modules)), tuple(sorted(depends_on))
         code = self._snapshot(key, modules, frozenset(_strings(args)), listed)
         return Plugin(target, json.dumps(args, sort_keys=True), code.id, code)
@@ -75,6 +73,8 @@ class Finder:
     def _take_snapshot(
         self, key: str, names: Sequence[str], arguments: frozenset[str], depends_on: tuple[str, ...]
     ) -> Code:
+        cause = f"names the module '{names[0]}', which is neither beside the study nor installed"
+        require(self._spec(names[0]), key, cause)
         modules: dict[str, ModuleSource] = {}
         packages: dict[str, str | None] = {}
         try:
@@ -148,7 +148,7 @@ class Finder:
             if top not in _UNVERSIONED and top not in modules:
                 packages[top] = self._version(top)
             return
-        text = importlib.util.decode_source(self._read(path)) if spec.origin else ""
+        text = importlib.util.decode_source(self._read(path)) if path.is_file() else ""
         is_package = bool(spec.submodule_search_locations)
         modules[name] = ModuleSource(text, is_package, spec.origin or str(path / "__init__.py"))
         parent = name.rpartition(".")[0]

@@ -47,7 +47,7 @@ def package_version(name: str) -> str | None:
 @cache
 def _releases(site: Path, _stamp: object) -> dict[str, Distribution]:
     """The packages in this folder that came from an index, by the names that import them."""
-    releases = {}
+    releases: dict[str, Distribution] = {}
     for release in distributions(path=[str(site)]):
         # Conda's packages name the folder in which their publisher built them.
         is_conda = "conda" in (release.read_text("INSTALLER") or "")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 from torch.utils.weak import WeakIdKeyDictionary
@@ -96,11 +96,11 @@ def _memory(tensor: Tensor) -> Any:
 
 def _origin(tensor: Tensor) -> Origin:
     if (memory := _memory(tensor)) not in _origins:
-        content = b""
+        checksum = 0
         if tensor.layout == torch.strided and not tensor.is_meta:
-            with torch.utils._python_dispatch._disable_current_modes():
-                content = torch.empty(0, dtype=torch.uint8).set_(memory.cpu()).numpy().data
-        _origins[memory] = Origin(str(zlib.crc32(content)))
+            with _disable_current_modes():
+                checksum = zlib.crc32(torch.empty(0, dtype=torch.uint8).set_(memory.cpu()).numpy())
+        _origins[memory] = Origin(str(checksum))
     return _origins[memory]
 
 

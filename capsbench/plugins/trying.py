@@ -69,7 +69,7 @@ def _on_one_thread(run: Callable[[Trace], list[str]]) -> list[str]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.enable_grad(), Trace() as trace:
+        with torch.enable_grad(), torch.jit.optimized_execution(False), Trace() as trace:
             return run(trace)
     finally:
         torch.set_num_threads(threads)

@@ -25,6 +25,9 @@ def body(classes):
     first = nn.Conv2d(1, 64, 3, padding=1)
     return nn.Sequential(first, nn.BatchNorm2d(64), nn.Conv2d(64, classes, 1))
 
+class InNumpy(torch.autograd.Function):
+    forward = staticmethod(lambda _, tensor: torch.from_numpy(tensor.detach().numpy() * 2))
+
 class Net(nn.Module):
     def __init__(self, classes, kind=""):
         super().__init__()
@@ -38,6 +41,8 @@ class Net(nn.Module):
             with torch.no_grad():
                 features = self.body(images)
             return self.extra(features)
+        if self.kind == "outside torch":
+            return self.extra(InNumpy.apply(self.body(images)))
         if self.kind == "checkpointed":
             return checkpoint(self.body, images.requires_grad_(), use_reentrant=True)
         logits, taught = self.body(images) * self.noise, self.copy(images)
@@ -92,6 +97,7 @@ def tried(tmp_path):
     [
         ("", BODY, 0),
         ("checkpointed", BODY, 0),
+        ("outside torch", BODY + EXTRA, 0),
         ("averaged", BODY, BODY),
         ("frozen encoder", BODY + EXTRA, BODY),
     ],

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from capsbench.models.base import Shape
 from capsbench.models.custom.network import CustomNet
@@ -33,17 +35,18 @@ def tried_model(model: Custom, classes: int, shape: Shape) -> Custom:
             raise ValueError(
                 "it gives logits in only one of training and evaluation; do so in both"
             )
-        sources, trained = marked_sources(evaluation.heads[0]), _trained(returned, parameters)
-        # An operation outside torch hides where the parameters flow.
+        # Each finds what the other misses: frozen layers, and operations from outside torch.
+        prediction = evaluation.heads[0]
+        sources = marked_sources(prediction) | _leaf_ids(_graph([prediction]))
         used = [each for each in parameters if id(each) in sources] or parameters
-        frozen = sum(each.numel() for each in used if id(each) not in trained)
+        frozen = sum(each.numel() for each in _untrained(used, returned))
         tried = replace(
             model,
             keys=replace(model.keys, softmax=training.are_logits),
             guessed_output=network.guess,
             measures=Measures(shape, sum(each.numel() for each in used), frozen, trace.flop),
         )
-        return [fingerprint(returned), fingerprint(evaluation.heads[:1])]
+        return [fingerprint(returned), fingerprint([prediction])]
 
     if model.measures:
         # Its id is complete, but it must work at this size too.
@@ -59,17 +62,27 @@ def tried_model(model: Custom, classes: int, shape: Shape) -> Custom:
     return replace(tried, plugin=plugin, trace=trace | {"shape": list(shape)})
 
 
-def _trained(outputs: list[Tensor], parameters: list[torch.nn.Parameter]) -> set[int]:
-    """The ids of the parameters that gradients reach from these outputs."""
+def _graph(outputs: list[Tensor]) -> set[Any]:
+    """The nodes that a backward pass from these outputs would visit."""
     waiting, nodes = {output.grad_fn for output in outputs}, set()
     while waiting:
         if (node := waiting.pop()) and node not in nodes:
             nodes.add(node)
             waiting.update(earlier for earlier, _ in node.next_functions)
-    if any("Checkpoint" in node.name() for node in nodes):
+    return nodes
+
+
+def _leaf_ids(graph: set[Any]) -> set[int]:
+    return {id(node.variable) for node in graph if hasattr(node, "variable")}
+
+
+def _untrained(parameters: list[Parameter], outputs: list[Tensor]) -> list[Parameter]:
+    graph = _graph(outputs)
+    if any("Checkpoint" in node.name() for node in graph):
         # It builds its part of the graph only in the backward pass.
-        return {id(each) for each in parameters if each.requires_grad}
-    return {id(node.variable) for node in nodes if hasattr(node, "variable")}
+        return [each for each in parameters if not each.requires_grad]
+    trained = _leaf_ids(graph)
+    return [each for each in parameters if id(each) not in trained]
 
 
 @cache
