@@ -106,12 +106,13 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             variables |= self.with_copies(code.variables)
         names = [name for name in list(sys.modules) if name.partition(".")[0] in self._sources]
         hidden, usual_path = {name: sys.modules.pop(name) for name in names}, sys.path
-        folder = self._copy_of(self._folder)
-        sys.path = [str(folder), *(os.path.abspath(entry) for entry in usual_path)]  # noqa: PTH100
+        # These come last, so that a stray script there cannot hide a library.
+        folders = [str(self._copy_of(folder)) for folder in self._import_folders()]
+        sys.path = [*map(os.path.abspath, usual_path), *folders]
         sys.meta_path.insert(0, self)
         usual_variables = _set_variables(variables)
         try:
-            with chdir(folder):
+            with chdir(self._copy_of(self._folder)):
                 yield
         finally:
             _set_variables(usual_variables)
@@ -120,6 +121,11 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 del sys.modules[name]
             sys.path = usual_path
             sys.modules.update(hidden)
+
+    def _import_folders(self) -> list[Path]:
+        """Where a module with a computed name may lie."""
+        plain = (s for name, s in self._sources.items() if "." not in name and not s.is_package)
+        return list(dict.fromkeys([self._folder, *(Path(source.path).parent for source in plain)]))
 
     def imported(self) -> set[str]:
         """The user's modules that are loaded, including any that the snapshot lacks."""

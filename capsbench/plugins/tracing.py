@@ -99,7 +99,8 @@ def _origin(tensor: Tensor) -> Origin:
         checksum = 0
         if tensor.layout == torch.strided and not tensor.is_meta:
             with _disable_current_modes():
-                checksum = zlib.crc32(torch.empty(0, dtype=torch.uint8).set_(memory.cpu()).numpy())
+                content = torch.empty(0, dtype=torch.uint8).set_(memory.cpu()).numpy()
+            checksum = zlib.crc32(content.data)
         _origins[memory] = Origin(str(checksum))
     return _origins[memory]
 

@@ -152,6 +152,18 @@ def test_a_file_that_the_code_writes_does_not_count(path, tmp_path):
     assert own_id(path) == own_id(path)
 
 
+def test_a_module_with_a_computed_name_travels(path, tmp_path):
+    computed = '__import__("la" + "te").SCALE'
+    text = NETS.replace('importlib.import_module("late").SCALE', "1").replace(
+        "self.gain)", f"{computed})"
+    )
+    (tmp_path / "nets.py").write_text(text)
+    task, store = backlog(path).tasks[0], TrialStore(tmp_path / "runs")
+    (tmp_path / "late.py").unlink()
+    do_task(task, store)
+    assert store[task.trial.id].finished
+
+
 def test_copies_lie_in_scratch_and_each_block_has_its_own_modules(tmp_path):
     plugins, usual = {}, (Path.cwd(), list(sys.path), list(sys.meta_path))
     for name in ("first", "second"):
