@@ -45,9 +45,9 @@ def export(
     """
     from capsbench.prediction.export import write_onnx
 
-    networks = _Networks(folder, method, cell, fold)
+    networks, path = _Networks(folder, method, cell, fold), to.absolute()
     with networks.loaded() as ensemble:
-        write_onnx(ensemble, networks.data, to, networks.labels, warn)
+        write_onnx(ensemble, networks.data, path, networks.labels, warn)
     networks.announce(str(to))
 
 
@@ -77,9 +77,10 @@ def predict(
     from capsbench.reporting.wording import counted
 
     networks = _Networks(folder, method, cell, fold)
+    images, path = images.absolute(), to.absolute()
     with networks.loaded() as ensemble:
         count = write_predictions(
-            ensemble, networks.data, images, to, spacing_mm, networks.labels, track, warn
+            ensemble, networks.data, images, path, spacing_mm, networks.labels, track, warn
         )
     networks.warn_if_untrained()
     networks.announce(f"{counted(count, networks.data.noun)} to {to}")

@@ -25,7 +25,7 @@ from capsbench.store.trials import StoredModel, TrialStore
 def load_ensemble(
     results: Results, trials: Sequence[PlannedTrial], warn: Warn
 ) -> Iterator[Ensemble]:
-    """The user's own code runs only inside this block."""
+    """The user's own code runs only in this block, and in its own folder: use absolute paths."""
     store, finder = TrialStore.beside(results.folder), Finder(_code_folders(results))
     stored = [store[trial.id].model() for trial in trials]
     models = [_restore(each, finder) for each in stored]

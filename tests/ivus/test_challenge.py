@@ -100,7 +100,7 @@ def test_two_sets_need_a_name(challenge):
 
 def test_the_lumen_wins_where_contours_cross(tmp_path):
     write_frame(tmp_path, "Training_Set", "B", "01", 64).write_text(square(21, 30))
-    assert (load_dataset("mine", tmp_path).cases[0].load()[1] == 1).sum() == 100
+    assert (load_dataset("mine", tmp_path).cases[0].read_mask() == 1).sum() == 100
 
 
 @pytest.mark.parametrize(
