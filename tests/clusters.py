@@ -5,8 +5,10 @@ import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -40,17 +42,27 @@ def started(*arguments, **options):
 
 @contextmanager
 def node(environment, *options):
-    with started("node", "--port", 0, *options, env=environment) as process:
+    """It has a TMPDIR to itself, as another machine would."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        started("node", "--port", 0, *options, env=environment | {"TMPDIR": folder}) as process,
+    ):
+        process.temporary = Path(folder)
         process.address = process.stdout.readline().strip()
         assert process.address, process.stderr.read()
         yield process
+
+
+def run_folders(temporary):
+    return list(temporary.glob("capsbench-run-*"))
 
 
 def descendants(process, word):
     found = []
     for child in process.children(recursive=True):
         with suppress(psutil.Error):
-            found += [child] * (word in " ".join(child.cmdline()[:3]))
+            if word in " ".join(child.cmdline()[:3]):
+                found.append(child)
     return found
 
 

@@ -1,11 +1,11 @@
 """One attempt at a task: claim it, do it, and say how it ended. It needs no Ray."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
-from capsbench.errors import InputError
+from capsbench.errors import DiskFullError, InputError
 from capsbench.execution.events import Event
-from capsbench.execution.failures import TaskError, task_error
+from capsbench.execution.failures import error_failure
 from capsbench.execution.progress import Progress, StoppedError
 from capsbench.planning.trials import Task
 from capsbench.store.trials import TrialStore
@@ -15,41 +15,42 @@ from capsbench.store.work import Claim
 def attempt(
     task: Task,
     store: TrialStore,
-    claim: Claim,
-    run: Callable[[Task], None],
+    claim: Claim | None,
+    progress: Progress,
+    run: Callable[[], None],
+    reraises: Callable[[BaseException], bool],
 ) -> Event:
-    key, work = task.trial.id, store.work
+    """An error of `run` fails the trial, unless `reraises` says so.
+
+    A worker that only helps another one has no `claim`.
+    """
+    key = task.trial.id
     try:
-        # Another run that shares the store may have reached it since it was planned.
-        if other := work.claim(key, claim):
-            return Event("paused", key, text=f"another run is training it on {other.place}")
-        masks = (store.evaluation(key, each.id).path for each in task.evaluations)
-        if store[key].finished and all(path.exists() for path in masks):
-            return Event("finished", key, text="found in the store")
-        if (failure := work.failure(key)) and failure.lasts:
-            return Event("failed", key, text=failure.cause)
-        work.clear_failure(key)
-        run(task)
+        if claim and (ending := _claim_or_skip(task, store, claim)):
+            return ending
+        run()
         return Event("finished", key)
     except StoppedError:
         return Event("paused", key, text="it was told to stop, and saved its state")
-    except (TaskError, InputError) as error:
-        own = error if isinstance(error, TaskError) else task_error(error, task.trial, None)
-        with suppress(InputError, OSError):
-            work.fail(key, own.failure)
-        return Event("failed", key, text=own.failure.cause, is_disk_full=own.is_disk_full)
-
-
-@contextmanager
-def blaming(
-    task: Task, progress: Progress, is_retried: Callable[[BaseException], bool]
-) -> Iterator[None]:
-    """Turn an error into a `TaskError`, unless it is no fault of the task."""
-    try:
-        yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, StoppedError) or is_retried(error):
+        if not isinstance(error, InputError) and reraises(error):
             raise
-        raise task_error(
-            error, task.trial, progress.step if progress.has_started else None
-        ) from error
+        failure = error_failure(error, task.trial, progress.step if progress.has_started else None)
+        with suppress(InputError, OSError):
+            store.work.fail(key, failure)
+        is_disk_full = isinstance(error, DiskFullError)
+        return Event("failed", key, text=failure.cause, is_disk_full=is_disk_full)
+
+
+def _claim_or_skip(task: Task, store: TrialStore, claim: Claim) -> Event | None:
+    """Another run that shares the store may have reached the task since it was planned."""
+    key = task.trial.id
+    if other := store.work.claim(key, claim):
+        return Event("paused", key, text=f"another run is training it on {other.place}")
+    masks = (store.evaluation(key, each.id).path for each in task.evaluations)
+    if store[key].finished and all(path.exists() for path in masks):
+        return Event("finished", key, text="found in the store")
+    if (failure := store.work.failure(key)) and failure.lasts:
+        return Event("failed", key, text=failure.cause)
+    store.work.clear_failure(key)
+    return None

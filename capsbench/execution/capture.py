@@ -1,16 +1,14 @@
 """Send all that a worker prints during a task to the trial's log, even as the process crashes."""
 
 import faulthandler
-import mmap
 import os
-import sys
-import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from typing import TextIO
 
 from capsbench.errors import InputError
 from capsbench.execution.progress import Progress, StoppedError
@@ -21,70 +19,58 @@ TRIM_SECONDS, UPLOAD_SECONDS = 0.2, 5
 
 
 @contextmanager
-def captured(location: Location, progress: Progress) -> Iterator[None]:
-    """A bucket's log is written on this node, and uploaded every few seconds."""
-    is_local = isinstance(location, Path)
-    path = Path(tempfile.gettempdir(), f"capsbench-{os.getuid()}-{location.name}")
-    path = location if isinstance(location, Path) else path
+def captured(location: Location, scratch: Path, progress: Progress) -> Iterator[None]:
+    """A bucket's log is written in `scratch`, and uploaded every few seconds."""
+    path = location if isinstance(location, Path) else scratch / location.name
     if not path.exists():
         put(path, logs.header(0))
-    ended = threading.Event()
-    with ExitStack() as stack:
-        log = stack.enter_context(path.open("a+", 1, "utf-8", "backslashreplace"))
+    with path.open("a", 1, "utf-8", "backslashreplace") as log, path.open("r+b") as first_line:
         print(f"{logs.ATTEMPT} {progress.place}, {time.ctime()} ---", file=log)
-        quiet_size = path.stat().st_size
-        first_line = stack.enter_context(mmap.mmap(log.fileno(), logs.HEADER_BYTES))
 
         def note_step(step: int) -> None:
-            first_line[:] = logs.header(step)
+            with suppress(OSError):
+                os.pwrite(first_line.fileno(), logs.header(step), 0)
 
-        def keep() -> None:
-            uploaded, size = time.monotonic(), quiet_size
-            while True:
-                is_last = ended.wait(TRIM_SECONDS)
-                with suppress(InputError, OSError):
-                    _trim(path)
-                    is_due = is_last or time.monotonic() - uploaded > UPLOAD_SECONDS
-                    if not is_local and is_due and size != (size := path.stat().st_size):
-                        put(location, path.read_bytes())
-                        uploaded = time.monotonic()
-                if is_last:
-                    return
-
-        def finish() -> None:
-            progress.on_step = None
+        ended = threading.Event()
+        arguments = path, location, path.stat().st_size, ended
+        maintainer = threading.Thread(target=_maintain, args=arguments, daemon=True)
+        maintainer.start()
+        progress.on_step = note_step
+        try:
+            with _redirected(log):
+                yield
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, StoppedError):
+                traceback.print_exception(error, file=log)
+            raise
+        finally:
             ended.set()
-            keeper.join()
-            lines = logs.Log.read(path).text.splitlines()
-            if not is_local or all(line.startswith(logs.ATTEMPT) for line in lines):
+            maintainer.join()
+            if all(line.startswith(logs.ATTEMPT) for line in logs.Log.read(path).text.splitlines()):
                 path.unlink(missing_ok=True)
 
-        (keeper := threading.Thread(target=keep, daemon=True)).start()
-        stack.callback(finish)
+
+@contextmanager
+def _redirected(log: TextIO) -> Iterator[None]:
+    with ExitStack() as stack, redirect_stdout(log), redirect_stderr(log):
         for descriptor in (1, 2):
             usual = os.dup(descriptor)
             stack.callback(os.close, usual)
             stack.callback(os.dup2, usual, descriptor)
             os.dup2(log.fileno(), descriptor)
-        stack.enter_context(redirect_stdout(log))
-        stack.enter_context(redirect_stderr(log))
         stack.callback(log.flush)
         faulthandler.enable(2, all_threads=False)
-        progress.on_step = note_step
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            if not isinstance(error, StoppedError):
-                traceback.print_exception(error.__cause__ or error, file=sys.stderr)
-            raise
+        yield
 
 
-def _trim(path: Path) -> None:
-    """Keep the start and the end."""
-    if path.stat().st_size > logs.KEPT_START + 2 * logs.KEPT_END:
-        with path.open("r+b") as file:
-            file.seek(-logs.KEPT_END, os.SEEK_END)
-            end = file.read()
-            file.truncate(logs.KEPT_START)
-        with path.open("ab") as file:
-            file.write(logs.CUT + end[-logs.KEPT_END :])
+def _maintain(path: Path, location: Location, known_size: int, ended: threading.Event) -> None:
+    """Trim the log, and upload what is new, until the task has ended."""
+    uploaded_at, is_last = time.monotonic(), False
+    while not is_last:
+        is_last = ended.wait(TRIM_SECONDS)
+        is_due = is_last or time.monotonic() - uploaded_at > UPLOAD_SECONDS
+        with suppress(InputError, OSError):
+            logs.trim(path)
+            if location != path and is_due and path.stat().st_size != known_size:
+                put(location, content := path.read_bytes())
+                known_size, uploaded_at = len(content), time.monotonic()

@@ -2,45 +2,51 @@
 
 import re
 
-from capsbench.errors import DiskFullError, InputError, described, first_line
+from capsbench.errors import InputError, described, first_line
 from capsbench.planning.trials import Trial
+from capsbench.store.logs import Log
 from capsbench.store.work import Failure
 
 
-class TaskError(Exception):
-    """A task's own error, in a form that can pass between processes."""
-
-    def __init__(self, failure: Failure, is_disk_full: bool = False) -> None:
-        super().__init__(failure, is_disk_full)
-        self.failure, self.is_disk_full = failure, is_disk_full
-
-
-def own_files(trial: Trial) -> set[str]:
-    return {path for plugin in trial.plugins for path in plugin.code.paths}
-
-
-def when(done: int | None, trial: Trial) -> str:
-    if done is None:
-        return "before the first step"
-    return f"in step {done + 1:,}" if done < trial.steps else "in testing"
-
-
-def task_error(error: BaseException, trial: Trial, done: int | None) -> TaskError:
-    """Classify and describe a task's error. `done` is its finished steps, or None before any."""
+def error_failure(error: BaseException, trial: Trial, steps_done: int | None) -> Failure:
+    """Classify and describe a task's error. `steps_done` is None before the training began."""
     import torch
 
     from capsbench.training.loop import DivergedError
 
     words = first_line(error)
     if isinstance(error, DivergedError):
-        return TaskError(Failure("diverged", words))
+        return Failure("diverged", words)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in words:
         size = re.search(r"allocate ([\d.]+ \w+)", words)
         asked = f" when it asked for {size[1]}" if size else ""
         remedy = (
             "lower train.size or train.batch, or free more memory and run again with --retry-failed"
         )
-        return TaskError(Failure("memory", f"out of memory{asked}; {remedy}"))
-    if not isinstance(error, InputError):
-        words = f"{described(error, own_files(trial))}, {when(done, trial)}"
-    return TaskError(Failure("error", words), isinstance(error, DiskFullError))
+        return Failure("memory", f"out of memory{asked}; {remedy}")
+    if isinstance(error, InputError):
+        return Failure("error", words)
+    return Failure("error", f"{described(error, _user_files(trial))}, {_when(steps_done, trial)}")
+
+
+def crash_failure(ray_message: str, trial: Trial, log: Log) -> Failure | None:
+    """Why a trial's worker died, if the trial is to blame."""
+    if crash := log.crash(_user_files(trial)):
+        return Failure("error", f"{crash}, {_when(log.step, trial)}")
+    if "OutOfMemoryError" in ray_message or "low on memory" in ray_message:
+        return Failure(
+            "memory",
+            "its node ran out of memory; lower train.size or train.batch, or raise --cpus so "
+            "that fewer trials run at once, and run again with --retry-failed",
+        )
+    return None
+
+
+def _user_files(trial: Trial) -> set[str]:
+    return {path for plugin in trial.plugins for path in plugin.code.paths}
+
+
+def _when(steps_done: int | None, trial: Trial) -> str:
+    if steps_done is None:
+        return "before the first step"
+    return f"in step {steps_done + 1:,}" if steps_done < trial.steps else "in testing"

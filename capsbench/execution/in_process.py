@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 
-from capsbench.execution.attempt import attempt, blaming
+from capsbench.execution.attempt import attempt
 from capsbench.execution.events import Event
 from capsbench.execution.progress import Progress
 from capsbench.execution.ray.client import Cluster
@@ -27,17 +28,15 @@ class InProcess(Cluster):
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         worker = Worker(proven_device(needs_triton(tasks)), run_folder(self.settings.id))
 
-        def run(task: Task) -> None:
-            with blaming(task, progress := Progress(task.trial.id, PLACE, on_event), self._raises):
-                run_task(task, store, worker, progress)
-
         for task in tasks:
+            progress = Progress(task.trial.id, PLACE, on_event)
+            run = partial(run_task, task, store, worker, progress)
             try:
-                on_event(attempt(task, store, claim, run))
+                on_event(attempt(task, store, claim, progress, run, self._reraises))
             finally:
                 store.work.release(task.trial.id, claim)
 
-    def _raises(self, error: BaseException) -> bool:
+    def _reraises(self, error: BaseException) -> bool:
         return False
 
 
@@ -48,5 +47,5 @@ class Debugging(InProcess):
         set_up_process(self.settings.resources.cpus or torch.get_num_threads())
         super().run(tasks, on_event)
 
-    def _raises(self, error: BaseException) -> bool:
+    def _reraises(self, error: BaseException) -> bool:
         return True

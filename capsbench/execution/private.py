@@ -4,24 +4,22 @@ Ray's defaults listen on every interface and ask cloud metadata addresses, even 
 statistics off. Some of these settings are read on import, so they go to a new process.
 """
 
-import fcntl
 import os
 import secrets
-import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from capsbench.errors import InputError, first_line
+from capsbench.execution import scratch
 from capsbench.store.credentials import USER_HOME, restore_home
 
 # Not TMPDIR: Ray's socket paths, which lie below this, break past 107 bytes.
-SHORT_TEMPORARY_ROOT = "/tmp"
-IN_USE = "in-use"
+SHORT_TEMPORARY_ROOT = Path("/tmp")
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray's job client prefers these to the address that it is given.
@@ -35,54 +33,33 @@ def private_environment(address: str | None = None) -> Iterator[dict[str, str]]:
 
     Its HOME is deleted afterwards.
     """
-    with (
-        tempfile.TemporaryDirectory(
-            prefix="capsbench-", dir=SHORT_TEMPORARY_ROOT, ignore_cleanup_errors=True
-        ) as home,
-        in_use(Path(home)),
-    ):
+    if address is None:
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
+        access = LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    else:
+        overruled = () if address == "auto" else ADDRESS_VARIABLES
+        inherited = {key: value for key, value in os.environ.items() if key not in overruled}
+        access = cluster_token()
+        if host_and_port(address)[0] in ("127.0.0.1", "localhost", "::1"):
+            access |= LOOPBACK
+    home = scratch.hold(SHORT_TEMPORARY_ROOT / f"{scratch.PREFIX}{secrets.token_urlsafe(6)}")
+    paths = {
+        "HOME": str(home),
+        USER_HOME: os.environ.get(USER_HOME, str(Path.home())),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+    }
+    try:
         # With this file present, Ray does not ask which cloud it is on.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        if address is None:
-            inherited = {k: value for k, value in os.environ.items() if not k.startswith("RAY_")}
-            access = LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        else:
-            overruled = () if address == "auto" else ADDRESS_VARIABLES
-            inherited = {k: value for k, value in os.environ.items() if k not in overruled}
-            access = cluster_token()
-            if host_and_port(address)[0] in ("127.0.0.1", "localhost", "::1"):
-                access |= LOOPBACK
-        yield (
-            inherited
-            | QUIET
-            | access
-            | {
-                "HOME": home,
-                USER_HOME: os.environ.get(USER_HOME, str(Path.home())),
-                "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-            }
-        )
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        yield inherited | QUIET | access | paths
+    finally:
+        scratch.remove(home)
 
 
-@contextmanager
-def in_use(home: Path) -> Iterator[None]:
-    """Keep `sweep_homes` from a private HOME, for as long as this process lives."""
-    draft = home / f"{IN_USE}-draft"
-    with (home / IN_USE if (home / IN_USE).exists() else draft).open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        with suppress(FileNotFoundError):
-            draft.rename(home / IN_USE)
-        yield
-
-
-def sweep_homes() -> None:
-    """Remove this user's private HOMEs whose processes were killed."""
-    for home in Path(SHORT_TEMPORARY_ROOT).glob("capsbench-*"):
-        with suppress(OSError):
-            if home.lstat().st_uid == os.getuid():
-                with (home / IN_USE).open() as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(home)
+def sweep_homes(live_runs: Collection[str] = ()) -> None:
+    """Remove the private HOMEs and the run folders that this user's killed processes left."""
+    for root in {SHORT_TEMPORARY_ROOT, Path(tempfile.gettempdir())}:
+        scratch.sweep(root, live_runs)
 
 
 def cluster_token() -> dict[str, str]:

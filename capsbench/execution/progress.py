@@ -20,11 +20,12 @@ class Progress:
         self.send = send or self._queue
         self.trial_id, self.place = trial_id, place
         self.events: deque[Event] = deque()
-        self.has_news, self.stop = Flag(), Flag()
+        self.has_news = Flag()
+        self.is_told_to_stop = False
         self.step, self.has_started = 0, False
         self.on_step: Callable[[int], None] | None = None
         self.activity = 0
-        """Rises with every frame read and every pass through the network, unless the task hangs."""
+        """Rises with every piece of work. A task for which it stands still has stalled."""
 
     def _queue(self, event: Event) -> None:
         self.events.append(event)
@@ -50,4 +51,4 @@ class Progress:
         self.send(Event("warning", text=text))
 
     def must_stop(self) -> bool:
-        return self.stop.is_set()
+        return self.is_told_to_stop

@@ -23,6 +23,7 @@ from clusters import (
     free_port,
     kill,
     node,
+    run_folders,
     sockets_of,
     started,
     token_environment,
@@ -103,9 +104,12 @@ def test_four_gpus_on_two_nodes_and_kills_of_a_worker_a_node_and_the_driver(
         assert any("the scheduler was lost" in line for line in run.stderr)
         assert any("resumed at step" in line for line in run.stderr)
         kill([run, *run.children(recursive=True)])
+    assert len(run_folders(head.temporary)) == 1
+    until(lambda: not store.work.live_claims())
     gate.unlink()
     done = cli(*command, **options)
     assert done.returncode == 0, done.stderr
+    assert not run_folders(head.temporary)
     results = Results.open(tmp_path / "runs/demo")
     undisturbed = run_in_process(path, tmp_path / "undisturbed")
     assert_frame_equal(results.frames, undisturbed.frames, check_exact=True)
@@ -124,6 +128,24 @@ def test_a_node_that_is_told_to_stop_checkpoints_first(study, tmp_path, head, en
         only_fit.terminate()
         assert any("told to stop, and saved its state" in line for line in run.stderr)
         assert len(work.checkpointed()) == 1 and not work.failures()
+        only_fit.wait(HANG_SECONDS)
+        assert not run_folders(only_fit.temporary)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_checkpoints_and_leaves_no_scans_on_a_node(
+    study, tmp_path, head, environment, workers
+):
+    path = study(split=ONE_FOLD, train="{steps: 1000000, size: 16, batch: 2}")
+    path.write_text(path.read_text().partition("  unet")[0])
+    work, command = TrialStore(tmp_path / "runs").work, ("run", path, "--address", head.address)
+    with started(*command, "--workers", workers, *QUICK, cwd=tmp_path, env=environment) as run:
+        until(lambda: any(claim.step for claim in work.live_claims().values()))
+        assert len(run_folders(head.temporary)) == 1
+        run.send_signal(signal.SIGINT)
+        assert run.wait(HANG_SECONDS) == 130
+    assert len(work.checkpointed()) == 1 and not work.live_claims()
+    assert not run_folders(head.temporary)
 
 
 def test_ctrl_c_ends_a_wait_and_a_lost_head_ends_a_run(study, tmp_path, environment):

@@ -1,8 +1,8 @@
 """How GPUs are checked, shared out and given back. The nodes here only declare theirs."""
 
 import os
-import sys
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -14,7 +14,7 @@ from capsbench.execution.private import private_environment
 from capsbench.execution.ray import worker
 from capsbench.execution.resources import Node, Resources, allocate, needs_triton
 from capsbench.kernels import devices
-from clusters import node, token_environment
+from clusters import node, run_folders, token_environment, until
 
 ONE_FOLD = "{folds: 2, test: [p0], run_folds: [0]}"
 SPY = """\
@@ -88,23 +88,15 @@ def test_a_worker_whose_gpu_has_failed_takes_no_further_trial(monkeypatch, is_br
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     monkeypatch.setattr(worker, "MOST_LEFTOVER_MB", float("inf"))
-    monkeypatch.setattr(worker, "place_name", lambda: "here")
+    monkeypatch.setattr(worker, "_place_name", lambda: "here")
     monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(os, "_exit", sys.exit)
-    store = SimpleNamespace(work=SimpleNamespace(release=lambda *_: None))
-    run = SimpleNamespace(id="run", store=store, resources=Resources())
-    trainable = object.__new__(worker.TaskTrainable)
-    trainable.setup({"id": "one"}, SimpleNamespace(run=run, allocation=SimpleNamespace(gpus=0)))
-    trainable._usual_handler = None
-    trainable._progress.send(Event("failed", "one"))
-    assert trainable._result()["has_failed"]
-    trainable.reset_config({"id": "two"})
-    trainable.request_stop()
-    if is_broken:
-        with pytest.raises(SystemExit):
-            trainable.step()
-    else:
-        assert trainable.step()["done"]
+    monkeypatch.setattr(worker, "attempt", lambda *_: Event("failed", "one"))
+    round = MagicMock(**{"check_node.return_value": None})
+    actor = worker.TrainingActor(round, 0)
+    actor.start("one", None)
+    until(actor._ending.done)
+    report = actor.poll(False)
+    assert (report.ending.kind, report.must_exit) == ("failed", is_broken)
 
 
 @pytest.mark.parametrize("variable", ["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"])
@@ -133,6 +125,7 @@ def test_a_node_with_an_unusable_gpu_stops_the_run_and_gpus_0_hides_it(study, tm
         assert not log.read_text()
         done = cli(*command, "--gpus", 0, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
+        assert not run_folders(head.temporary)
     probe, trial = (line.split() for line in log.read_text().splitlines())
     assert "probe" in probe[0] and probe[2] == "''"
-    assert "Trainable" in trial[0] and trial[2:] == ["''", "False"]
+    assert "TrainingActor" in trial[0] and trial[2:] == ["''", "False"]

@@ -26,7 +26,7 @@ from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.trials import TrialStore
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
-from clusters import sockets_of, until, wait_until_ended
+from clusters import run_folders, sockets_of, until, wait_until_ended
 
 
 def stored(folder):
@@ -42,7 +42,7 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     assert first.returncode == 0, first.stderr
     assert "Trials: 2 of 2 finished, 0 failed." in first.stdout
     assert not re.search(r"\x1b|ray|tune|warn", first.stderr, re.IGNORECASE)
-    assert not list(home.iterdir())
+    assert not list(home.iterdir()) and not run_folders(long)
 
     assert re.search(
         r"Estimate: [\d.]+ \w+, .* [MG]B of memory per trial; .* MB of disk", first.stderr
@@ -86,16 +86,18 @@ def test_a_stopped_run_leaves_no_process_and_listened_on_loopback(study, tmp_pat
     path, before = study("grid: {train.steps: [20, 1000000]}"), stored(tmp_path)
     work = TrialStore(tmp_path / "runs").work
     command = [sys.executable, "-m", "capsbench", "run", path, "--no-estimate"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as run:
         until(lambda: any(claim.step for claim in work.live_claims().values()))
         children = psutil.Process(run.pid).children(recursive=True)
         sockets = sockets_of(children)
+        assert len(run_folders(tmp_path)) == 1
         run.send_signal(stop)
         rest = run.stderr.read()
     assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
     assert all(ip_address(s.laddr.ip.removeprefix("::ffff:")).is_loopback for s in sockets)
     wait_until_ended(children)
-    assert stored(tmp_path) == before
+    assert stored(tmp_path) == before and not run_folders(tmp_path)
     if stop == signal.SIGINT:
         assert run.returncode == 130 and "Traceback" not in rest
         assert "still to run" in report_text(tmp_path / "runs/demo")

@@ -18,8 +18,8 @@ from capsbench.errors import InputError
 from capsbench.execution import private
 
 CHECKPOINT_GRACE_SECONDS = 20
-# The titles that Tune and Train give their workers.
-TRAINING_PROCESSES = ("ray::ResourceTrainable", "ray::RayTrainWorker")
+# Ray names an actor's process after its class.
+TRAINING_PROCESS = "ray::TrainingActor"
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,18 @@ def _free_port(ip: str, port: int) -> int:
 
 
 def _options(node: NodeSettings, port: int, home: str) -> dict[str, object]:
-    memory = node.memory_gb and node.memory_gb * 1e9
     options: dict[str, object] = {
         "node-ip-address": node.ip,
         "temp-dir": home,
         "num-cpus": private.usable_cores() if node.cpus is None else node.cpus,
         "num-gpus": node.gpus,
-        "memory": memory and int(0.8 * memory),
-        "object-store-memory": memory and int(0.2 * memory),
         # The system picks free ports, so that other people's Ray on this machine is no obstacle.
         **dict.fromkeys(["min-worker-port", "max-worker-port"], 0),
         "dashboard-agent-listen-port": _free_port(node.ip, 0),
     }
+    if node.memory_gb:
+        options["memory"] = int(0.8e9 * node.memory_gb)
+        options["object-store-memory"] = int(0.2e9 * node.memory_gb)
     if node.join:
         return options | {"address": node.join}
     return options | {
@@ -110,6 +110,8 @@ def serve(node: NodeSettings, on_ready: Callable[[str], None]) -> None:
             ray.wait()
         finally:
             _stop(ray)
+            # A run that goes on elsewhere can no longer remove its folder here.
+            private.sweep_homes()
         words = log.read_text(errors="replace").strip().splitlines()
         cause = next(
             (line for line in reversed(words) if "Error" in line),
@@ -132,7 +134,7 @@ def _stop(ray: psutil.Process) -> None:
 
 def _trains(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return " ".join(process.cmdline()).startswith(TRAINING_PROCESSES)
+        return " ".join(process.cmdline()).startswith(TRAINING_PROCESS)
     return False
 
 

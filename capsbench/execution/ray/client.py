@@ -1,52 +1,27 @@
 """Drive Ray from a child process, which keeps its output and settings apart from the user's."""
 
-import os
 import pickle
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, NamedTuple, Self
 
-from capsbench.errors import InputError, suggest
+from capsbench.errors import InputError
 from capsbench.execution.events import Event
 from capsbench.execution.private import private_environment, require_reachable
 from capsbench.execution.resources import Resources
+from capsbench.execution.scratch import remove_run_folder, run_folder
+from capsbench.execution.tracking import Service as Service
+from capsbench.execution.tracking import Tracking
 from capsbench.planning.forecast import Cost
 from capsbench.planning.trials import Task
 from capsbench.store.location import Location
 from capsbench.store.trials import TrialStore
 
 MOST_STARTS = 4
-
-
-Service = Literal["tensorboard", "mlflow", "wandb"]
-
-
-class Tracking(NamedTuple):
-    service: Service
-    study: str
-    place: str
-    """TensorBoard's folder, MLflow's address, or W&B's project."""
-
-    @staticmethod
-    def of(service: Service, study: str, out: Location) -> "Tracking":
-        if service not in get_args(Service):
-            raise InputError(
-                f"cannot track with '{service}'; {suggest(service, get_args(Service))}"
-            )
-        if service != "tensorboard" and not find_spec(service):
-            raise InputError(f"--track {service} needs its library; run: pip install {service}")
-        folder = (out.absolute() if isinstance(out, Path) else Path.cwd()) / "_tracking"
-        places = {
-            "tensorboard": str(folder / "tensorboard" / study),
-            "mlflow": os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder}/mlflow.db",
-            "wandb": os.environ.get("WANDB_PROJECT") or "capsbench",
-        }
-        return Tracking(service, study, places[service])
 
 
 class RunSettings(NamedTuple):
@@ -67,7 +42,10 @@ class DriverLostError(RuntimeError):
 
 
 class Cluster:
-    """A private Ray or a joined cluster. It starts at its first use, and stops with the block."""
+    """A private Ray or a joined cluster. It starts at its first use, and stops with the block.
+
+    The run's folder on each node lasts as long as the block.
+    """
 
     def __init__(self, settings: RunSettings) -> None:
         self.settings = settings
@@ -75,9 +53,16 @@ class Cluster:
         self._driver: subprocess.Popen | None = None
 
     def __enter__(self) -> Self:
+        run_folder(self.settings.id)
         return self
 
     def __exit__(self, *_: object) -> None:
+        try:
+            self._stop_driver()
+        finally:
+            remove_run_folder(self.settings.id)
+
+    def _stop_driver(self) -> None:
         self._driver = None
         self._stack.close()
 
@@ -100,35 +85,30 @@ class Cluster:
 
     def run(self, tasks: Sequence[Task], on_event: Callable[[Event], None]) -> None:
         """Return once every trial has had a `finished` or a `failed` event."""
-        unsettled, failed_starts = {task.trial.id: task for task in tasks}, 0
+        open_tasks, failed_starts = {task.trial.id: task for task in tasks}, 0
 
         def note(event: Event) -> None:
             nonlocal failed_starts
             if event.kind in ("finished", "failed"):
-                unsettled.pop(event.trial, None)
+                open_tasks.pop(event.trial, None)
             if event.kind in ("finished", "failed", "validation"):
                 failed_starts = 0
             on_event(event)
 
         def give_up(cause: str) -> None:
-            for trial_id in list(unsettled):
+            for trial_id in list(open_tasks):
                 note(Event("failed", trial_id, text=cause))
 
-        while unsettled:
+        while open_tasks:
             try:
-                self._ask("run", list(unsettled.values()), note)
+                self._ask("run", list(open_tasks.values()), note)
             except DriverLostError as error:
                 failed_starts += 1
                 if failed_starts < MOST_STARTS:
-                    on_event(
-                        Event(
-                            "warning",
-                            text="the scheduler was lost (its process ended unexpectedly), and "
-                            "is being restarted",
-                        )
-                    )
-                    continue
-                give_up(f"Ray stopped early: {error}")
+                    lost = "the scheduler was lost (its process ended unexpectedly)"
+                    on_event(Event("warning", text=f"{lost}, and is being restarted"))
+                else:
+                    give_up(f"Ray stopped early: {error}")
             except InputError as error:
                 if not failed_starts:
                     raise
@@ -151,7 +131,7 @@ class Cluster:
                 answer = pickle.load(self._driver.stdout)
             except (EOFError, pickle.UnpicklingError):
                 last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-                self.__exit__()
+                self._stop_driver()
                 raise DriverLostError(last_line) from None
             if isinstance(answer, InputError):
                 raise answer

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shutil
 import signal
 import sys
 import threading
@@ -10,15 +9,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from capsbench.errors import InputError
-from capsbench.execution.private import (
-    in_use,
-    require_private_environment,
-    require_reachable,
-    start_ray,
-)
+from capsbench.execution import scratch
+from capsbench.execution.private import require_private_environment, require_reachable, start_ray
+
+if TYPE_CHECKING:
+    from capsbench.execution.ray.client import RunSettings
 
 CHECKPOINT_GRACE_SECONDS = 25
 SHUTDOWN_SECONDS = 20
@@ -75,39 +73,44 @@ def _end_with_head() -> None:
     os._exit(1)
 
 
-def _serve(parent: _Parent, scratch: Path) -> None:
-    settings, (action, subject) = parent.requests.get(), parent.requests.get()
+def _serve(parent: _Parent, settings: "RunSettings") -> None:
+    action, subject = parent.requests.get()
     if action == "submit":
         from capsbench.execution.cluster.jobs_api import run_job
 
         folder, arguments, variables, detach = subject
         return parent.tell(
-            run_job(settings.resources.address, folder, arguments, variables, detach, parent.tell)
+            run_job(
+                str(settings.resources.address), folder, arguments, variables, detach, parent.tell
+            )
         )
     start_ray(settings.resources.address)
     threading.Thread(target=_end_with_head, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: parent.stopping.set())
     from capsbench.execution.ray.schedule import Scheduler
 
-    scheduler = Scheduler(settings, scratch, parent.tell, parent.stopping)
-    while True:
-        parent.is_training = action == "run"
-        answer = getattr(scheduler, action)(subject)
-        parent.is_training = False
-        if not parent.stopping.is_set():
-            parent.tell(answer)
-        action, subject = parent.requests.get()
+    scheduler = Scheduler(settings, parent.tell, parent.stopping)
+    try:
+        while True:
+            parent.is_training = action == "run"
+            answer = getattr(scheduler, action)(subject)
+            parent.is_training = False
+            if not parent.stopping.is_set():
+                parent.tell(answer)
+            action, subject = parent.requests.get()
+    finally:
+        scheduler.close()
 
 
 def main() -> None:
     require_private_environment()
-    # Ray and shells change what SIGINT does, and Tune takes SIGUSR1.
+    # Ray and shells change what SIGINT does.
     signal.signal(signal.SIGUSR2, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    parent_id, scratch, parent = os.getppid(), Path(os.environ["HOME"]), _Parent()
+    parent_id, home, parent = os.getppid(), scratch.hold(Path.home()), _Parent()
+    settings = None
     try:
-        with in_use(scratch):
-            _serve(parent, scratch)
+        _serve(parent, settings := parent.requests.get())
     except InputError as error:
         parent.tell(error)
     except KeyboardInterrupt:
@@ -116,9 +119,11 @@ def main() -> None:
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         if "ray" in sys.modules:
             sys.modules["ray"].shutdown()
-        # A parent that was killed cannot remove the private folder.
+        # A parent that was killed cannot remove its folders.
         if os.getppid() != parent_id:
-            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.remove(home)
+            if settings:
+                scratch.remove_run_folder(settings.id)
     # Ray is down, and unloading its libraries would only add a second.
     os._exit(0)
 

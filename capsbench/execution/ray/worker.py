@@ -1,144 +1,183 @@
-"""What runs on a worker: Tune's trainable, which claims a task, does it and reports on it."""
+"""The Ray actor that claims tasks, does them and reports on them."""
 
 import os
+import secrets
 import signal
+import socket
 import sys
-import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-from ray import tune
+import psutil
+import ray
 
 from capsbench.errors import InputError
 from capsbench.execution.attempt import attempt
+from capsbench.execution.capture import captured
 from capsbench.execution.events import Event
 from capsbench.execution.progress import Progress
-from capsbench.execution.ray.round import Round, place_name
+from capsbench.execution.ray.round import Round
+from capsbench.execution.resources import needs_triton
 from capsbench.planning.trials import Task
+from capsbench.store.credentials import restore_home
 from capsbench.store.work import RENEWAL_SECONDS, Claim
+
+if TYPE_CHECKING:
+    from capsbench.training.distributed import WorkerGroup
 
 REPORT_SECONDS = 0.5
 # A worker whose finished tasks have left it this much larger makes way for a new one.
 MOST_LEFTOVER_MB = 1000
 
+Address = tuple[str, int]
 
-class TaskTrainable(tune.Trainable):
-    """Reports each validation to Tune, and twice a second in between.
 
-    It is a class, since Tune runs those on the main thread, where signals arrive. The task has a
-    thread of its own, so that training never waits for Tune.
+class Report(NamedTuple):
+    events: list[Event]
+    activity: int
+    must_exit: bool = False
+    """Whether the worker can take no further task."""
+    ending: Event | None = None
+    """`finished`, `failed` or `paused`, once the task is over."""
+
+
+class TrainingActor:
+    """A task runs on a second thread, so that the main one can answer calls and signals.
+
+    With --workers, rank 0 leads: it claims the task, saves it, and reports for the others.
     """
 
-    def setup(self, config: dict[str, Any], round: Any = None) -> None:
-        self._round: Round = round
-        # With several workers, this process holds no card and may be on a node without any.
-        on_gpu = bool(round.allocation.gpus) and round.allocation.workers == 1
-        if (round.run.resources.address or on_gpu) and (fault := round.check_node(on_gpu)):
-            raise InputError(f"the node {place_name()} {fault}")
-        self._must_exit = False
-        self.reset_config(config)
+    def __init__(self, round: Round, rank: int) -> None:
+        # Before Triton is imported, which notes where its cache is.
+        restore_home()
+        self._round, self._rank, self._place = round, rank, _place_name()
+        self._thread, self._progress = ThreadPoolExecutor(1), Progress()
+        self._is_checked = self._must_exit = False
+        signal.signal(signal.SIGTERM, self._on_sigterm)
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._progress = Progress(new_config["id"], place_name())
-        self._claim = Claim.of_this_process(self._round.run.id, os.urandom(8).hex(), place_name())
-        self._thread: threading.Thread | None = None
-        self._error: BaseException | None = None
-        self._renewed, self._is_terminated = time.monotonic(), False
-        self._told = False, False
-        """Whether the stored claim shows a first step, and a first validation."""
-        return True
+    def _on_sigterm(self, *_: object) -> None:
+        self._must_exit = True
+        if self._rank == 0:
+            self._progress.is_told_to_stop = True
 
-    def request_stop(self) -> None:
-        self._progress.stop.set()
+    def listen(self) -> Address:
+        """Open the port at which a team meets: on the node's address only, unlike torch's own."""
+        self._listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        return self._listener.getsockname()[:2]
 
-    def relay(self, events: list[Event], step: int, activity: int, terminated: bool) -> bool:
-        """Take the news of a Ray Train worker. Returns whether its group must stop."""
-        if terminated:
-            self._terminate()
-        if activity:
-            self._progress.step, self._progress.activity = step, activity
-        for event in events:
-            self._progress.send(event)
-        return self._progress.must_stop()
-
-    def _terminate(self, *_: object) -> None:
-        self._is_terminated = True
-        self.request_stop()
-
-    def step(self) -> dict[str, Any]:
-        progress = self._progress
+    def start(self, trial_id: str, leader: Address | None, *followers: Report) -> Report:
+        run, on_gpu = self._round.run, bool(self._round.allocation.gpus)
+        self._progress = Progress(trial_id, self._place)
+        needs_check = (run.resources.address or on_gpu) and not self._is_checked
+        if needs_check and (fault := self._round.check_node(on_gpu)):
+            raise InputError(f"the node {self._place} {fault}")
         if self._must_exit:
-            # Tune gives the trial a new worker.
-            os._exit(1)
-        if self._thread is None:
-            if progress.must_stop():
-                return {"done": True, "events": [], "activity": 0}
-            self._usual_handler = signal.signal(signal.SIGTERM, self._terminate)
-            self._thread = threading.Thread(target=self._work, daemon=True)
-            self._thread.start()
-            return {"events": [Event("step", progress.trial_id)], "activity": 0}
-        if not progress.events:
+            raise InputError(f"the worker on {self._place} was told to stop")
+        self._is_checked = True
+        self._claim = Claim.of_this_process(run.id, secrets.token_hex(8), self._place)
+        self._stored_claim, self._renewed_at = self._claim, time.monotonic()
+        task, claim = self._round.tasks[trial_id], self._claim if self._rank == 0 else None
+        work = partial(self._work, task, leader)
+        self._ending: Future[Event] = self._thread.submit(
+            attempt, task, run.store, claim, self._progress, work, _is_loss
+        )
+        self._ending.add_done_callback(lambda _: self._progress.has_news.set())
+        return Report([Event("step", trial_id)], 0)
+
+    def poll(self, must_stop: bool, *followers: Report) -> Report:
+        """The news since the last call. It raises if data or another worker was lost."""
+        progress = self._progress
+        self._must_exit |= any(report.must_exit for report in followers)
+        if self._rank == 0:
+            progress.is_told_to_stop |= must_stop or self._must_exit
             progress.has_news.wait(REPORT_SECONDS)
-        progress.has_news.clear()
-        if self._error:
-            raise self._error
-        self._renew_claim()
-        return self._result()
+            progress.has_news.clear()
+        ending = self._ending.result() if self._ending.done() else None
+        events = [progress.events.popleft() for _ in range(len(progress.events))]
+        if self._rank > 0:
+            return Report(events, progress.activity, self._must_exit, ending)
+        for report in followers:
+            events += [event for event in report.events if event.kind == "warning"]
+            if report.ending and report.ending.kind == "failed":
+                ending = report.ending
+        if ending:
+            with suppress(OSError):
+                self._round.run.store.work.release(progress.trial_id, self._claim)
+            self._must_exit = self._must_exit or bool(followers) or _needs_new_process()
+        else:
+            self._renew_claim(events)
+            events.append(Event("step", progress.trial_id, progress.step))
+        return Report(events, progress.activity, self._must_exit, ending)
 
-    def _result(self) -> dict[str, Any]:
-        """The news up to the next validation, or to the task's end."""
-        progress, events = self._progress, list[Event]()
-        result: dict[str, Any] = {"events": events, "activity": progress.activity}
-        while progress.events:
-            events.append(event := progress.events.popleft())
+    def _renew_claim(self, events: list[Event]) -> None:
+        """The claim tells `status` how far the task is, so the first news is stored at once."""
+        claim, stored = self._claim._replace(step=self._progress.step), self._stored_claim
+        for event in events:
             if event.kind == "validation":
-                self._claim = self._claim._replace(loss=event.loss, dice=event.dice)
-                scores = {"loss": event.loss, "validation_dice": event.dice}
-                return result | scores | {"timesteps_total": event.number}
-            if event.kind in ("paused", "finished", "failed"):
-                signal.signal(signal.SIGTERM, self._usual_handler)
-                with suppress(OSError):
-                    self._round.run.store.work.release(progress.trial_id, self._claim)
-                self._must_exit = self._is_terminated or _needs_new_process()
-                goes_on = self._is_terminated and event.kind == "paused"
-                return result | {"done": not goes_on, "has_failed": event.kind == "failed"}
-        events.append(Event("step", progress.trial_id, progress.step))
-        return result
+                claim = claim._replace(loss=event.loss, dice=event.dice)
+        self._claim = claim
+        is_first_step = claim.step > 0 and stored.step == 0
+        is_first_score = claim.dice is not None and stored.dice is None
+        if is_first_step or is_first_score or time.monotonic() - self._renewed_at > RENEWAL_SECONDS:
+            self._stored_claim, self._renewed_at = claim, time.monotonic()
+            # Training outlasts a store that is full or away for a while.
+            with suppress(InputError, OSError):
+                if self._round.run.store.work.claim(self._progress.trial_id, claim):
+                    self._progress.is_told_to_stop = True
 
-    def _renew_claim(self) -> None:
-        is_news = (bool(self._progress.step), self._claim.dice is not None) != self._told
-        if not is_news and time.monotonic() - self._renewed < RENEWAL_SECONDS:
-            return
-        self._renewed = time.monotonic()
-        self._told = bool(self._progress.step), self._claim.dice is not None
-        self._claim = self._claim._replace(step=self._progress.step)
-        # Training outlasts a store that is full or away for a while.
-        with suppress(InputError, OSError):
-            if self._round.run.store.work.claim(self._progress.trial_id, self._claim):
-                self.request_stop()
+    def _work(self, task: Task, leader: Address | None) -> None:
+        worker, store, progress = self._round.worker(), self._round.run.store, self._progress
+        from capsbench.execution.task import run_task
 
-    def _work(self) -> None:
-        try:
-            task = self._round.tasks[self._progress.trial_id]
-            self._progress.send(attempt(task, self._round.run.store, self._claim, self._run))
-        except BaseException as error:
-            # A lost worker of the group, or a lost piece of data, is Tune's to retry.
-            self._error = error
-            self._progress.has_news.set()
+        on_gpu = worker.device.type == "cuda"
+        if on_gpu and needs_triton([task]):
+            from capsbench.kernels.gpu.launch import after_compiling
 
-    def _run(self, task: Task) -> None:
-        if self._round.allocation.workers > 1:
-            from capsbench.execution.ray.train import run_on_group
+            # The first use compiles for a minute or more, which is no stall.
+            after_compiling(progress.note_activity)
+        with captured(store.log(task.trial.id), worker.scratch, progress):
+            if leader:
+                worker = replace(worker, group=self._join(leader, "nccl" if on_gpu else "gloo"))
+            run_task(task, store, worker, progress)
 
-            return run_on_group(self._round, task, self._claim.attempt)
-        self._round.do(task, self._progress, self._round.worker())
+    def _join(self, leader: Address, backend: str) -> "WorkerGroup":
+        from torch import distributed
+
+        from capsbench.training.distributed import WorkerGroup
+
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(each.address == ray.util.get_node_ip_address() for each in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+        rank, size = self._rank, self._round.allocation.workers
+        listener = self._listener.detach() if rank == 0 else None
+        store = distributed.TCPStore(*leader, size, rank == 0, master_listen_fd=listener)
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+        return WorkerGroup(rank, size)
+
+
+def _place_name() -> str:
+    place = f"{socket.gethostname()} ({ray.get_runtime_context().get_node_id()[:6]})"
+    gpus = ",".join(map(str, ray.get_gpu_ids()))
+    return f"{place}, GPU {gpus}" if gpus else place
+
+
+def _is_loss(error: BaseException) -> bool:
+    """Whether the error means that data or another worker was lost, so that a retry may help."""
+    from torch.distributed import DistError
+
+    return isinstance(error, ray.exceptions.RayError | DistError) or "gloo/" in str(error)
 
 
 def _needs_new_process() -> bool:
     """Whether the task has leaked much memory, or left the GPU unusable for this process."""
-    memory, devices = (
-        sys.modules.get(f"capsbench.{name}") for name in ("training.memory", "kernels.devices")
-    )
-    has_leaked = memory and memory.leftover_mb() > MOST_LEFTOVER_MB
-    return bool(has_leaked or (devices and devices.is_gpu_broken()))
+    if "torch" not in sys.modules:
+        return False
+    from capsbench.kernels.devices import is_gpu_broken
+    from capsbench.training.memory import leftover_mb
+
+    return leftover_mb() > MOST_LEFTOVER_MB or is_gpu_broken()
