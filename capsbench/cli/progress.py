@@ -33,7 +33,7 @@ def estimate_line(backlog: Backlog, cluster: Cluster) -> str | None:
     if found is None:
         failed = "No estimate: timing a few training steps failed, so some trials may fail too."
         return failed if backlog.tasks else None
-    needs, later = found.needs, " Later stages add to it." * bool(backlog.plan.later_trials)
+    needs, later = found.needs, " Later stages add to it." if backlog.plan.later_trials else ""
     return (
         f"Estimate: {duration(needs.seconds)}, {counted(found.slots, 'trial')} at a time on "
         f"{found.allocation} each; "
@@ -62,15 +62,15 @@ class RunView:
             refresh_per_second=2,
         )
         view = _Round(tasks, bars, self._is_live)
-        trained, training = (
-            len(backlog.finished & backlog.trials.keys()),
-            sum(t.trains for t in tasks),
-        )
-        stored = f", {trained:,} already stored" * bool(trained)
-        stored += f" ({len(tasks) - training:,} to test on new frames)" * (len(tasks) > training)
+        training = sum(task.trains for task in tasks)
+        title = f"{study_title(backlog.plan)}: {counted(training, 'trial')} to train"
+        if stored := len(backlog.finished & backlog.trials.keys()):
+            title += f", {stored:,} already stored"
+        if len(tasks) > training:
+            title += f" ({len(tasks) - training:,} to test on new frames)"
         line = estimate_line(backlog, cluster) if self._estimates and training else None
         self._estimates = False
-        view.say(f"{study_title(backlog.plan)}: {counted(training, 'trial')} to train{stored}")
+        view.say(title)
         if line:
             view.say(line)
         with bars if self._is_live else nullcontext():
@@ -80,13 +80,14 @@ class RunView:
 
 class _Round:
     def __init__(self, tasks: list[Task], bars: Progress, is_live: bool) -> None:
-        self._bars, self._tasks = bars, {task.trial.id: task for task in tasks}
-        self._names, self._is_live = {task.trial.id: task.name for task in tasks}, is_live
+        self._bars, self._is_live = bars, is_live
+        self._tasks = {task.trial.id: task for task in tasks}
         self._scores: dict[str, str] = {}
-        self._pace = Pace(self._tasks.values())
+        self._pace = Pace(tasks)
         self._overall = bars.add_task("Starting Ray", total=1, note="")
-        self._running: dict[str, tuple[TaskID, float]] = {}
-        self._settled, self._said, self._summed_up = 0, time.monotonic(), 0.0
+        self._running: dict[str, TaskID] = {}
+        self._began: dict[str, float] = {}
+        self._ended, self._said, self._summed_up = 0, time.monotonic(), 0.0
         self._said_once: set[str] = set()
 
     def say(self, line: str) -> None:
@@ -111,10 +112,10 @@ class _Round:
         elif event.kind in ("started", "step", "validation"):
             self._advance(event, now)
         elif event.kind == "paused":
-            self._remove(event.trial, now)
-            self._say_once(f"{self._names[event.trial]}: paused ({event.text})")
+            self._remove(event.trial)
+            self._say_once(f"{self._tasks[event.trial].name}: paused ({event.text})")
         else:
-            self._settle(event, now)
+            self._end(event, now)
         if now - self._summed_up > SUMMARY_SECONDS:
             self._sum_up(now)
 
@@ -122,42 +123,42 @@ class _Round:
         self._summed_up = now
         left, share = self._pace.seconds_left(), self._pace.share_done
         note = "estimating" if left is None else f"about {duration(left)} left"
-        trials = f"{self._settled:,} of {counted(len(self._tasks), 'trial')}"
+        trials = f"{self._ended:,} of {counted(len(self._tasks), 'trial')}"
         self._bars.update(self._overall, description=trials, completed=share, note=note)
         if not self._is_live and now - self._said > PLAIN_LINE_SECONDS:
             self.say(f"{trials}, {share:.0%} of the work, {note}")
             for key in [key for key in self._running if key in self._scores][:MOST_PLAIN_TRIALS]:
-                self.say(f"  {self._names[key]}: {self._scores[key]}")
+                self.say(f"  {self._tasks[key].name}: {self._scores[key]}")
 
     def _advance(self, event: Event, now: float) -> None:
-        key, step, name = event.trial, event.number, self._names[event.trial]
+        key, step, name = event.trial, event.number, self._tasks[event.trial].name
         steps = self._tasks[key].steps
         if key not in self._running:
-            self._running[key] = self._bars.add_task(f"  {name}", total=steps, note=""), now
+            self._running[key] = self._bars.add_task(f"  {name}", total=steps, note="")
+            self._began[key] = now
         if event.kind == "started" and step:
             self.say(f"{name}: resumed at step {step:,} on {event.text}")
-        note = (
-            f"step {step:,} of {steps:,}" if step else "loading, compiling" if steps else "testing"
-        )
+        if step:
+            note = f"step {step:,} of {steps:,}"
+        else:
+            note = "loading, compiling" if steps else "testing"
         if event.loss is not None and event.dice is not None:
             self._scores[key] = loss_and_dice(event.loss, event.dice)
         note = ", ".join(filter(None, [note, self._scores.get(key)]))
-        self._bars.update(self._running[key][0], completed=step, note=note)
+        self._bars.update(self._running[key], completed=step, note=note)
         self._pace.advance(key, step, now, afresh=event.kind == "started")
 
-    def _remove(self, trial_id: str, now: float) -> float:
-        """Take the trial's bar away, and return how long it ran."""
-        task, started = self._running.pop(trial_id, (None, now))
-        if task is not None:
-            self._bars.remove_task(task)
-        return now - started
+    def _remove(self, trial_id: str) -> None:
+        if trial_id in self._running:
+            self._bars.remove_task(self._running.pop(trial_id))
 
-    def _settle(self, event: Event, now: float) -> None:
-        self._settled += 1
-        self._pace.settle(event.trial, event.kind == "finished" and not event.text, now)
-        seconds = self._remove(event.trial, now)
+    def _end(self, event: Event, now: float) -> None:
+        self._ended += 1
+        self._pace.end(event.trial, event.kind == "finished" and not event.text, now)
+        self._remove(event.trial)
+        seconds = now - self._began.get(event.trial, now)
         ending = f"({event.text})" if event.text else f"in {duration(seconds)}"
         if event.kind == "finished" and event.trial in self._scores:
             ending += f"; {self._scores[event.trial]}"
-        count = f"[{self._settled}/{len(self._tasks)}]"
-        self.say(f"{count} {self._names[event.trial]}: {event.kind} {ending}")
+        count = f"[{self._ended}/{len(self._tasks)}]"
+        self.say(f"{count} {self._tasks[event.trial].name}: {event.kind} {ending}")

@@ -31,16 +31,16 @@ class Estimate(NamedTuple):
 
 def estimate(backlog: Backlog, cluster: Cluster) -> Estimate | None:
     """None when nothing is missing, or the probe failed."""
-    tasks = backlog.tasks
-    with suppress(DriverLostError):
-        costs, slots, allocation = _probed(samples(tasks), cluster) if tasks else ({}, 0, "")
-        if costs:
-            return Estimate(forecast(tasks, costs, slots), min(slots, len(tasks)), allocation)
+    if tasks := backlog.tasks:
+        with suppress(DriverLostError):
+            costs, slots, allocation = _probed(samples(tasks), cluster)
+            if costs:
+                return Estimate(forecast(tasks, costs, slots), min(slots, len(tasks)), allocation)
     return None
 
 
 def _probed(tasks: list[Task], cluster: Cluster) -> _Probed:
-    """This machine's probe is kept for a while, so that `run` after `plan` need not repeat it."""
+    """This machine's probe is cached, so that `run` after `plan` need not repeat it."""
     settings = cluster.settings
     if settings.resources.address:
         return cluster.probe(tasks)
@@ -48,12 +48,12 @@ def _probed(tasks: list[Task], cluster: Cluster) -> _Probed:
     key = digest(
         machine, versions(), repr(settings.resources), settings.width, [t.trial.id for t in tasks]
     )
-    kept = cache_folder() / "probes" / f"{key}.json"
+    file = cache_folder() / "probes" / f"{key}.json"
     with suppress(OSError, ValidationError):
-        if time.time() - kept.stat().st_mtime < PROBE_LIFE_SECONDS:
-            return _PROBED.validate_json(kept.read_bytes())
+        if time.time() - file.stat().st_mtime < PROBE_LIFE_SECONDS:
+            return _PROBED.validate_json(file.read_bytes())
     probed = cluster.probe(tasks)
     if probed[0]:
-        with suppress(OSError), atomically(kept) as draft:
+        with suppress(OSError), atomically(file) as draft:
             draft.write_bytes(_PROBED.dump_json(probed))
     return probed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from capsbench.errors import InputError
 from capsbench.planning.trials import Task
 
-# A worker with torch loaded and a 256 x 256 capsule network in training, with room to spare.
+# A worker with torch loaded and a 256 x 256 capsule network in training, and a margin.
 WORKER_BYTES = 1.5e9
 # Ray counts resources in ten-thousandths.
 GPU_STEPS = 10_000
@@ -89,7 +89,7 @@ class Allocation(NamedTuple):
         return self
 
     def __str__(self) -> str:
-        each = f"{self.cores} core{'s' * (self.cores > 1)}"
+        each = "1 core" if self.cores == 1 else f"{self.cores} cores"
         each = f"{self.gpus:g} GPU and {each}" if self.gpus else each
         return each if self.workers == 1 else f"{self.workers} workers of {each}"
 
@@ -123,7 +123,8 @@ def allocate(wanted: Resources, nodes: Sequence[Node], trials: int, ram: float) 
     )
     if not allocation.slots(nodes):
         remedy = "ask for less with --gpus, --cpus or --workers"
-        remedy += ", or add a node (--wait gives it time)" * bool(wanted.address)
-        listed = "; ".join(map(str, nodes[:8])) + "; ..." * bool(nodes[8:])
+        if wanted.address:
+            remedy += ", or add a node (--wait gives it time)"
+        listed = "; ".join(map(str, nodes[:8])) + ("; ..." if len(nodes) > 8 else "")
         raise InputError(f"a trial needs {allocation}, but {listed}; {remedy}")
     return allocation

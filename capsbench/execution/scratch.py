@@ -36,7 +36,8 @@ def _run_path(run_id: str) -> Path:
 
 def hold(folder: Path) -> Path:
     """Make a folder if it is missing, and lock it until this process ends or removes it."""
-    while True:
+    # After a wait for the lock, a sweep may have removed the folder.
+    while folder not in _locks or not (folder / LOCK_FILE).exists():
         folder.mkdir(mode=0o700, exist_ok=True)
         with suppress(FileNotFoundError):
             if not _is_this_users(folder):
@@ -44,14 +45,13 @@ def hold(folder: Path) -> Path:
             folder.chmod(0o700)
             _locks[folder] = (folder / LOCK_FILE).open("a+")
             fcntl.flock(_locks[folder], fcntl.LOCK_SH)
-            # Otherwise a sweep got the lock first.
-            if (folder / LOCK_FILE).exists():
-                return folder
+    return folder
 
 
 def remove(folder: Path) -> None:
     """The lock file goes last, so that a sweep finishes a removal that was cut short."""
-    _locks.pop(folder, None)
+    if lock := _locks.pop(folder, None):
+        lock.close()
     with suppress(OSError):
         if not _is_this_users(folder):
             return

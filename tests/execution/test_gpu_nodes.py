@@ -94,7 +94,7 @@ def test_a_worker_whose_gpu_has_failed_takes_no_further_trial(monkeypatch, is_br
     round = MagicMock(**{"check_node.return_value": None})
     actor = worker.TrainingActor(round, 0)
     actor.start("one", None)
-    until(actor._ending.done)
+    until(lambda: actor._outcome)
     report = actor.poll(False)
     assert (report.ending.kind, report.must_exit) == ("failed", is_broken)
 

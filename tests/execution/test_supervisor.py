@@ -1,69 +1,169 @@
-"""When a lost trial is retried, and when it fails. test_cluster.py loses real workers."""
+"""The scheduling loop, with scripted workers. test_cluster.py loses real ones."""
 
 import threading
+from collections import Counter
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import pytest
+import ray
 from conftest import backlog
 
 from capsbench.execution.events import Event
 from capsbench.execution.ray import supervisor
-from capsbench.execution.ray.supervisor import MOST_LOSSES, Supervisor
+from capsbench.execution.ray.supervisor import MOST_LOSSES, MOST_STALLS, SPARE_TEAMS, Supervisor
+from capsbench.execution.ray.worker import Report
+from capsbench.execution.resources import Resources
 from capsbench.store.trials import TrialStore
 
+LOST = ray.exceptions.RayError("the actor died")
 
-class FakeTune:
-    """Calls the supervisor as Tune would, for the longest trial."""
 
-    def __init__(self, tasks, store):
-        self.events, nodes = [], SimpleNamespace(unfit={}, update=Mock(), slots=1, allocation="")
-        self.supervisor = Supervisor(tasks, nodes, store, self.events.append, threading.Event())
-        self.id = next(iter(self.supervisor.open))
-        self.trial = SimpleNamespace(config={"id": self.id}, get_error=lambda: self.error)
+class Call:
+    def __init__(self, answer):
+        self.answer = answer
 
-    def start(self, *events):
-        self.supervisor.on_trial_start(0, [], self.trial)
-        self.supervisor.on_trial_result(0, [], self.trial, {"activity": 1, "events": events})
+    def get(self):
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
 
-    def lose(self, step, error="the actor died"):
-        self.start(Event("started", self.id, step))
-        self.error = error
-        self.supervisor.on_trial_recover(0, [], self.trial)
-        return self.events[-1]
+
+class Rehearsal:
+    """Runs four tasks. `script(trial_id, attempt)` yields a worker's answers, each 10 s apart."""
+
+    def __init__(self, tasks, store, monkeypatch):
+        self.tasks, self.store, self.monkeypatch = tasks, store, monkeypatch
+        self.longest = max(tasks, key=lambda task: task.work).trial.id
+        self.events, self.teams, self.attempts = [], [], Counter()
+        self.now, self.stopping = 0, threading.Event()
+
+    def run(self, script, address=None):
+        rehearsal = self
+
+        class Team:
+            def __init__(self, *_):
+                self.call, self.trial_id, self.is_killed = Call(None), None, False
+                rehearsal.teams.append(self)
+
+            def start(self, trial_id):
+                rehearsal.attempts[trial_id] += 1
+                self.answers = iter(script(trial_id, rehearsal.attempts[trial_id]))
+                self.call, self.trial_id, self.has_begun = Call(next(self.answers)), trial_id, False
+
+            def poll(self, must_stop):
+                saved = ending("paused", self.trial_id)
+                self.call, self.has_begun = Call(saved if must_stop else next(self.answers)), True
+
+            def kill(self):
+                self.is_killed = True
+
+        def sleep(seconds):
+            self.now += 5
+
+        def wait(calls, **_):
+            sleep(0)
+            return calls, []
+
+        fake_ray = SimpleNamespace(put=id, wait=wait, get=Call.get, exceptions=ray.exceptions)
+        clock = SimpleNamespace(monotonic=lambda: self.now, sleep=sleep)
+        for name, fake in {"Team": Team, "ray": fake_ray, "time": clock}.items():
+            self.monkeypatch.setattr(supervisor, name, fake)
+        run = SimpleNamespace(store=self.store, resources=Resources(address))
+        round = SimpleNamespace(run=run, allocation="", tasks={t.trial.id: t for t in self.tasks})
+        nodes = SimpleNamespace(unfit={}, update=lambda warn: None, slots=1, allocation="")
+        Supervisor(round, nodes, self.events.append, self.stopping).run()
+        assert all(team.is_killed for team in self.teams)
+
+    def endings(self, trial_id=None):
+        kinds = ("paused", "finished", "failed")
+        return [e for e in self.events if e.kind in kinds and trial_id in (None, e.trial)]
+
+
+def started(trial_id, step=0):
+    return Report([Event("started", trial_id, step)], 1)
+
+
+def ending(kind, trial_id, must_exit=False, **details):
+    return Report([], 1, must_exit, Event(kind, trial_id, **details))
+
+
+def finishing(key, attempt):
+    return [started(key), ending("finished", key)]
 
 
 @pytest.fixture
-def tune(study, tmp_path):
-    return FakeTune(backlog(study()).tasks, TrialStore(tmp_path / "runs"))
+def rehearsal(study, tmp_path, monkeypatch):
+    return Rehearsal(backlog(study()).tasks, TrialStore(tmp_path / "runs"), monkeypatch)
 
 
-def test_a_lost_trial_is_retried_until_losses_bring_no_new_checkpoint(tune):
-    assert {tune.lose(step).kind for step in range(1, 3 * MOST_LOSSES)} == {"paused"}
-    kinds = [tune.lose(1).kind for _ in range(MOST_LOSSES - 1)]
-    assert kinds == ["paused"] * (MOST_LOSSES - 2) + ["failed"]
-    assert len(tune.supervisor.open) == 3
+def test_one_worker_does_the_longest_tasks_first(rehearsal):
+    rehearsal.tasks.sort(key=lambda task: task.work)
+    rehearsal.run(finishing)
+    work = {task.trial.id: task.work for task in rehearsal.tasks}
+    done = [work[event.trial] for event in rehearsal.endings()]
+    assert done == sorted(work.values(), reverse=True) and done[0] > done[-1]
+    assert len(rehearsal.teams) == 1
 
 
-def test_a_trial_that_exhausts_its_node_is_not_repeated(tune, tmp_path):
-    assert tune.lose(0, "ray.exceptions.OutOfMemoryError").kind == "failed"
-    assert TrialStore(tmp_path / "runs").work.failure(tune.id).kind == "memory"
+def test_a_cluster_is_asked_for_more_workers_than_fit_but_no_more_than_tasks(rehearsal):
+    rehearsal.run(finishing, "head:1")
+    assert len(rehearsal.teams) == len(rehearsal.tasks) < SPARE_TEAMS
 
 
-def test_a_full_disk_starts_no_further_trial(tune):
-    tune.start(Event("failed", tune.id, text="full", is_disk_full=True))
-    assert [(event.kind, event.text) for event in tune.events] == [("failed", "full")] * 4
+def test_a_spent_worker_is_replaced(rehearsal):
+    rehearsal.run(lambda key, _: [started(key), ending("finished", key, must_exit=True)])
+    assert len(rehearsal.teams) == 4
 
 
-def test_only_a_worker_without_progress_for_the_whole_limit_is_ended(tune, monkeypatch):
-    clock, killed = Mock(return_value=0), []
-    monkeypatch.setattr(supervisor, "time", SimpleNamespace(monotonic=clock))
-    monkeypatch.setattr(supervisor.ray, "kill", killed.append)
-    tune.trial.temporary_state = SimpleNamespace(ray_actor="worker")
-    tune.start(Event("started", tune.id))
-    for now, activity in ((170, 2), (340, 2), (351, 2)):
-        assert not killed
-        clock.return_value = now
-        tune.supervisor.on_trial_result(0, [], tune.trial, {"activity": activity, "events": []})
-        tune.supervisor.is_over()
-    assert killed == ["worker"]
+def test_a_lost_trial_is_retried_until_losses_bring_no_new_checkpoint(rehearsal):
+    def script(key, attempt):
+        if key != rehearsal.longest:
+            return finishing(key, attempt)
+        return [started(key, min(attempt, 25)), LOST]
+
+    rehearsal.run(script)
+    kinds = [event.kind for event in rehearsal.endings(rehearsal.longest)]
+    assert kinds == ["paused"] * (23 + MOST_LOSSES) + ["failed"]
+    assert rehearsal.store.work.failures().keys() == {rehearsal.longest}
+
+
+def test_a_worker_that_fails_its_checks_is_no_fault_of_the_trial(rehearsal):
+    rehearsal.run(lambda key, attempt: [LOST] if attempt < 15 else finishing(key, attempt))
+    assert [event.kind for event in rehearsal.endings()] == ["finished"] * 4
+    with pytest.raises(RuntimeError, match=r"keep failing to start: .*the actor died"):
+        rehearsal.run(lambda *_: [LOST])
+
+
+def test_a_trial_that_exhausts_its_node_is_not_repeated(rehearsal):
+    rehearsal.run(lambda key, _: [started(key), ray.exceptions.OutOfMemoryError("killed")])
+    assert [event.kind for event in rehearsal.endings()] == ["failed"] * 4
+    assert rehearsal.store.work.failure(rehearsal.longest).kind == "memory"
+
+
+def test_a_full_disk_starts_no_further_trial(rehearsal):
+    rehearsal.run(lambda key, _: [ending("failed", key, text="full", is_disk_full=True)])
+    assert [(event.kind, event.text) for event in rehearsal.endings()] == [("failed", "full")] * 4
+    assert rehearsal.attempts.total() == 1
+
+
+@pytest.mark.parametrize(
+    ("silence", "kinds"), [(17, ["finished"]), (19, ["paused"] * (MOST_STALLS - 1) + ["failed"])]
+)
+def test_only_a_worker_without_progress_for_the_whole_limit_is_ended(rehearsal, silence, kinds):
+    def script(key, attempt):
+        for activity in range(3):
+            yield from [Report([], activity)] * (silence + 1)
+        yield ending("finished", key)
+
+    assert rehearsal.tasks[0].trial.train.stall_seconds == 180
+    rehearsal.run(script)
+    assert [event.kind for event in rehearsal.endings(rehearsal.longest)] == kinds
+
+
+def test_after_a_request_to_stop_the_running_trial_saves_and_no_other_starts(rehearsal):
+    def script(key, attempt):
+        rehearsal.stopping.set()
+        return finishing(key, attempt)
+
+    rehearsal.run(script)
+    assert rehearsal.endings() == [Event("paused", rehearsal.longest)]

@@ -13,12 +13,12 @@ from capsbench.execution.private import refusal
 
 
 def run_job(
+    emit: Callable[[Event], None],
     address: str,
     folder: Path,
     arguments: list[str],
     variables: dict[str, str],
     detach: bool,
-    emit: Callable[[Event], None],
 ) -> int:
     """Upload `folder`, run the command in it, relay its output, and return its exit code.
 

@@ -113,7 +113,8 @@ class Nodes:
         if self._run.resources.address or self.allocation.gpus:
             self._ask_new(nodes)
         asked = list(self._asked)
-        for answer in ray.wait(asked, num_returns=len(asked), timeout=patience)[0] if asked else ():
+        answered = ray.wait(asked, num_returns=len(asked), timeout=patience)[0] if asked else []
+        for answer in answered:
             key, node = self._asked.pop(answer)
             # A node that is silent or has just been lost is checked again by any trial it gets.
             with suppress(ray.exceptions.RayError):

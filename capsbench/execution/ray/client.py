@@ -81,7 +81,8 @@ class Cluster:
         def relay(event: Event) -> None:
             on_line(event.text, event.kind == "step")
 
-        return self._ask("submit", (folder, command, variables, detach), relay)
+        address = self.settings.resources.address
+        return self._ask("submit", (address, folder, command, variables, detach), relay)
 
     def run(self, tasks: Sequence[Task], on_event: Callable[[Event], None]) -> None:
         """Return once every trial has had a `finished` or a `failed` event."""

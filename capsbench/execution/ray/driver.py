@@ -78,12 +78,7 @@ def _serve(parent: _Parent, settings: "RunSettings") -> None:
     if action == "submit":
         from capsbench.execution.cluster.jobs_api import run_job
 
-        folder, arguments, variables, detach = subject
-        return parent.tell(
-            run_job(
-                str(settings.resources.address), folder, arguments, variables, detach, parent.tell
-            )
-        )
+        return parent.tell(run_job(parent.tell, *subject))
     start_ray(settings.resources.address)
     threading.Thread(target=_end_with_head, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: parent.stopping.set())

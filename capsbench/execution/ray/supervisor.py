@@ -140,7 +140,7 @@ class Supervisor:
             return self._retry_or_fail(self.open[team.trial_id], "its worker was lost", message)
         self._dismiss(team)
         self._failed_starts += 1
-        if self._failed_starts > MOST_FAILED_STARTS + 2 * self._slots:
+        if self._failed_starts > MOST_FAILED_STARTS + 2 * len(self._teams):
             raise RuntimeError(f"workers keep failing to start: {message.strip().splitlines()[-1]}")
 
     def _retry_or_fail(self, state: TaskState, cause: str, ray_message: str = "") -> None:

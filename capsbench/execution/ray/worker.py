@@ -5,8 +5,8 @@ import secrets
 import signal
 import socket
 import sys
+import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -55,7 +55,7 @@ class TrainingActor:
         # Before Triton is imported, which notes where its cache is.
         restore_home()
         self._round, self._rank, self._place = round, rank, _place_name()
-        self._thread, self._progress = ThreadPoolExecutor(1), Progress()
+        self._progress = Progress()
         self._is_checked = self._must_exit = False
         signal.signal(signal.SIGTERM, self._on_sigterm)
 
@@ -70,6 +70,7 @@ class TrainingActor:
         return self._listener.getsockname()[:2]
 
     def start(self, trial_id: str, leader: Address | None, *followers: Report) -> Report:
+        """Ray waits for the followers' answers first, and fails this call if one of them fails."""
         run, on_gpu = self._round.run, bool(self._round.allocation.gpus)
         self._progress = Progress(trial_id, self._place)
         needs_check = (run.resources.address or on_gpu) and not self._is_checked
@@ -80,12 +81,9 @@ class TrainingActor:
         self._is_checked = True
         self._claim = Claim.of_this_process(run.id, secrets.token_hex(8), self._place)
         self._stored_claim, self._renewed_at = self._claim, time.monotonic()
-        task, claim = self._round.tasks[trial_id], self._claim if self._rank == 0 else None
-        work = partial(self._work, task, leader)
-        self._ending: Future[Event] = self._thread.submit(
-            attempt, task, run.store, claim, self._progress, work, _is_loss
-        )
-        self._ending.add_done_callback(lambda _: self._progress.has_news.set())
+        self._outcome: Event | BaseException | None = None
+        arguments = self._round.tasks[trial_id], leader
+        threading.Thread(target=self._attempt, args=arguments, daemon=True).start()
         return Report([Event("step", trial_id)], 0)
 
     def poll(self, must_stop: bool, *followers: Report) -> Report:
@@ -96,7 +94,8 @@ class TrainingActor:
             progress.is_told_to_stop |= must_stop or self._must_exit
             progress.has_news.wait(REPORT_SECONDS)
             progress.has_news.clear()
-        ending = self._ending.result() if self._ending.done() else None
+        if isinstance(ending := self._outcome, BaseException):
+            raise ending
         events = [progress.events.popleft() for _ in range(len(progress.events))]
         if self._rank > 0:
             return Report(events, progress.activity, self._must_exit, ending)
@@ -128,6 +127,15 @@ class TrainingActor:
             with suppress(InputError, OSError):
                 if self._round.run.store.work.claim(self._progress.trial_id, claim):
                     self._progress.is_told_to_stop = True
+
+    def _attempt(self, task: Task, leader: Address | None) -> None:
+        store, progress = self._round.run.store, self._progress
+        claim, work = self._claim if self._rank == 0 else None, partial(self._work, task, leader)
+        try:
+            self._outcome = attempt(task, store, claim, progress, work, _is_loss)
+        except BaseException as error:
+            self._outcome = error
+        progress.has_news.set()
 
     def _work(self, task: Task, leader: Address | None) -> None:
         worker, store, progress = self._round.worker(), self._round.run.store, self._progress
