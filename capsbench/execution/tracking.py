@@ -88,7 +88,7 @@ def tracked(
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= _flattened(value, f"{prefix}{key}/")
@@ -98,8 +98,8 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _tensorboard(tracking: Tracking, name: str, settings: dict[str, Any]) -> Curve:
-    from tensorboardX import SummaryWriter
-    from tensorboardX.summary import hparams
+    from tensorboardX import SummaryWriter  # type: ignore[import-untyped]
+    from tensorboardX.summary import hparams  # type: ignore[import-untyped]
 
     folder = Path(tracking.place, re.sub(r"[^\w ,.=+-]", "_", name)[-200:])
     writer = SummaryWriter(str(folder), flush_secs=2)

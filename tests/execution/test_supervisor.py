@@ -29,7 +29,7 @@ class Call:
 
 
 class Rehearsal:
-    """Runs four tasks. `script(trial_id, attempt)` yields a worker's answers, each 10 s apart."""
+    """Runs four tasks. `script(trial_id, attempt)` yields a worker's answers, one a second."""
 
     def __init__(self, tasks, store, monkeypatch):
         self.tasks, self.store, self.monkeypatch = tasks, store, monkeypatch
@@ -58,7 +58,7 @@ class Rehearsal:
                 self.is_killed = True
 
         def sleep(seconds):
-            self.now += 5
+            self.now += 0.5
 
         def wait(calls, **_):
             sleep(0)
@@ -147,7 +147,7 @@ def test_a_full_disk_starts_no_further_trial(rehearsal):
 
 
 @pytest.mark.parametrize(
-    ("silence", "kinds"), [(17, ["finished"]), (19, ["paused"] * (MOST_STALLS - 1) + ["failed"])]
+    ("silence", "kinds"), [(179, ["finished"]), (182, ["paused"] * (MOST_STALLS - 1) + ["failed"])]
 )
 def test_only_a_worker_without_progress_for_the_whole_limit_is_ended(rehearsal, silence, kinds):
     def script(key, attempt):
@@ -158,6 +158,16 @@ def test_only_a_worker_without_progress_for_the_whole_limit_is_ended(rehearsal, 
     assert rehearsal.tasks[0].trial.train.stall_seconds == 180
     rehearsal.run(script)
     assert [event.kind for event in rehearsal.endings(rehearsal.longest)] == kinds
+
+
+def test_time_for_which_the_loop_was_held_up_is_no_stall(rehearsal):
+    def script(key, attempt):
+        yield started(key)
+        rehearsal.now += 1000
+        yield from finishing(key, attempt)
+
+    rehearsal.run(script)
+    assert [event.kind for event in rehearsal.endings()] == ["finished"] * 4
 
 
 def test_after_a_request_to_stop_the_running_trial_saves_and_no_other_starts(rehearsal):

@@ -25,7 +25,7 @@ MOST_FAILED_STARTS = 30
 SPARE_TEAMS = 8
 """On a cluster, this many more teams than fit wait for an autoscaler."""
 PAUSE_SECONDS = 3
-WATCH_SECONDS = 0.25
+WATCH_SECONDS, LONGEST_TURN_SECONDS = 0.25, 1
 
 
 @dataclass
@@ -51,6 +51,7 @@ class Supervisor:
         self._shared_round = ray.put(round)
         self._teams: list[Team] = []
         self._slots, self._failed_starts = -1, 0
+        self._watched_at = time.monotonic()
 
     def run(self) -> None:
         """Return when no task is open, or after `stopping` when the running ones have saved."""
@@ -73,9 +74,13 @@ class Supervisor:
         if self._nodes.slots != self._slots:
             self._slots = self._nodes.slots
             self._emit(Event("slots", number=self._slots, text=str(self._nodes.allocation)))
+        # A slow tracker or a suspended command can hold this loop up, which is no worker's fault.
+        now = time.monotonic()
+        held_up, self._watched_at = max(now - self._watched_at - LONGEST_TURN_SECONDS, 0), now
         for state in [self.open[team.trial_id] for team in self._teams if team.trial_id]:
+            state.active_at += held_up
             limit = state.task.trial.train.stall_seconds
-            if time.monotonic() - state.active_at > limit:
+            if now - state.active_at > limit:
                 state.stalls += 1
                 self._retry_or_fail(state, f"it made no progress for {limit:g} s")
 
