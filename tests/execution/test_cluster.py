@@ -262,6 +262,34 @@ def test_two_workers_take_the_steps_that_one_would(study, tmp_path, head, enviro
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
 
 
+# In a trial's second worker, the first attempt loses its process, and the next one raises.
+FAULTY_FOLLOWER = """\
+import os, torch
+
+def fail(image, mask, mark):
+    if torch.distributed.is_initialized() and torch.distributed.get_rank() == 1:
+        if not os.path.isdir(f"{mark}.lost"):
+            os.mkdir(f"{mark}.lost")
+            os._exit(1)
+        raise KeyError("gone")
+    return image, mask
+"""
+
+
+def test_a_lost_second_worker_is_retried_and_its_error_fails_the_trial(
+    study, tmp_path, head, environment
+):
+    (tmp_path / "faulty.py").write_text(FAULTY_FOLLOWER)
+    augment = f"{{custom: faulty:fail, custom_args: {{mark: '{tmp_path}/mark'}}}}"
+    path = study(split=ONE_FOLD, train=f"{{steps: 6, size: 16, batch: 2, augment: {augment}}}")
+    path.write_text(path.read_text().partition("  unet")[0])
+    command = ("run", path, "--address", head.address, "--workers", 2, *QUICK)
+    done = cli(*command, cwd=tmp_path, env=environment)
+    assert done.returncode == 1 and "paused (its worker was lost" in done.stderr, done.stderr
+    assert "failed (KeyError: 'gone'" in done.stderr
+    assert not list(tmp_path.glob("runs/_work/*.claim.json"))
+
+
 def test_two_runs_that_share_a_store_train_each_trial_once(study, tmp_path, head, environment):
     path = study(train="{steps: 400, size: 16}")
     command = ("run", path, "--address", head.address, *QUICK)
