@@ -23,6 +23,7 @@ from clusters import (
     free_port,
     kill,
     node,
+    run_folders,
     sockets_of,
     started,
     token_environment,
@@ -103,9 +104,12 @@ def test_four_gpus_on_two_nodes_and_kills_of_a_worker_a_node_and_the_driver(
         assert any("the scheduler was lost" in line for line in run.stderr)
         assert any("resumed at step" in line for line in run.stderr)
         kill([run, *run.children(recursive=True)])
+    assert len(run_folders(head.temporary)) == 1
+    until(lambda: not store.work.live_claims())
     gate.unlink()
     done = cli(*command, **options)
     assert done.returncode == 0, done.stderr
+    assert not run_folders(head.temporary)
     results = Results.open(tmp_path / "runs/demo")
     undisturbed = run_in_process(path, tmp_path / "undisturbed")
     assert_frame_equal(results.frames, undisturbed.frames, check_exact=True)
@@ -124,6 +128,24 @@ def test_a_node_that_is_told_to_stop_checkpoints_first(study, tmp_path, head, en
         only_fit.terminate()
         assert any("told to stop, and saved its state" in line for line in run.stderr)
         assert len(work.checkpointed()) == 1 and not work.failures()
+        only_fit.wait(HANG_SECONDS)
+        assert not run_folders(only_fit.temporary)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_checkpoints_and_leaves_no_scans_on_a_node(
+    study, tmp_path, head, environment, workers
+):
+    path = study(split=ONE_FOLD, train="{steps: 1000000, size: 16, batch: 2}")
+    path.write_text(path.read_text().partition("  unet")[0])
+    work, command = TrialStore(tmp_path / "runs").work, ("run", path, "--address", head.address)
+    with started(*command, "--workers", workers, *QUICK, cwd=tmp_path, env=environment) as run:
+        until(lambda: any(claim.step for claim in work.live_claims().values()))
+        assert len(run_folders(head.temporary)) == 1
+        run.send_signal(signal.SIGINT)
+        assert run.wait(HANG_SECONDS) == 130
+    assert len(work.checkpointed()) == 1 and not work.live_claims()
+    assert not run_folders(head.temporary)
 
 
 def test_ctrl_c_ends_a_wait_and_a_lost_head_ends_a_run(study, tmp_path, environment):
@@ -238,6 +260,34 @@ def test_two_workers_take_the_steps_that_one_would(study, tmp_path, head, enviro
         load_file(next(tmp_path.glob(f"{out}/_store/*/weights.*"))) for out in ("runs", "alone")
     ]
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+
+
+# In a trial's second worker, the first attempt loses its process, and the next one raises.
+FAULTY_FOLLOWER = """\
+import os, torch
+
+def fail(image, mask, mark):
+    if torch.distributed.is_initialized() and torch.distributed.get_rank() == 1:
+        if not os.path.isdir(f"{mark}.lost"):
+            os.mkdir(f"{mark}.lost")
+            os._exit(1)
+        raise KeyError("gone")
+    return image, mask
+"""
+
+
+def test_a_lost_second_worker_is_retried_and_its_error_fails_the_trial(
+    study, tmp_path, head, environment
+):
+    (tmp_path / "faulty.py").write_text(FAULTY_FOLLOWER)
+    augment = f"{{custom: faulty:fail, custom_args: {{mark: '{tmp_path}/mark'}}}}"
+    path = study(split=ONE_FOLD, train=f"{{steps: 6, size: 16, batch: 2, augment: {augment}}}")
+    path.write_text(path.read_text().partition("  unet")[0])
+    command = ("run", path, "--address", head.address, "--workers", 2, *QUICK)
+    done = cli(*command, cwd=tmp_path, env=environment)
+    assert done.returncode == 1 and "paused (its worker was lost" in done.stderr, done.stderr
+    assert "failed (KeyError: 'gone'" in done.stderr
+    assert not list(tmp_path.glob("runs/_work/*.claim.json"))
 
 
 def test_two_runs_that_share_a_store_train_each_trial_once(study, tmp_path, head, environment):
