@@ -15,7 +15,7 @@ from capsbench.store.results import Results
 
 if TYPE_CHECKING:
     from capsbench.config.spec import Profile
-    from capsbench.execution.ray.client import Service
+    from capsbench.execution.tracking import Service
 
 
 def run(

@@ -17,8 +17,9 @@ from capsbench.config.spec import Profile
 from capsbench.errors import InputError
 from capsbench.execution.events import Event
 from capsbench.execution.private import sweep_homes
-from capsbench.execution.ray.client import Cluster, RunSettings, Service, Tracking
+from capsbench.execution.ray.client import Cluster, RunSettings
 from capsbench.execution.resources import Resources
+from capsbench.execution.tracking import Service, Tracking
 from capsbench.files import PathName, Track, Warn, silently
 from capsbench.metrics.outside import masks_for_study
 from capsbench.planning.inventory import Inventory

@@ -182,7 +182,7 @@ if "capsbench.execution.ray.driver" in sys.orig_argv:
             if key not in ended and os.path.exists(state.task.trial.model.plugin.args["hangs"]):
                 state.active_at -= 10_000
         watch(self)
-        ended.update(key for key, state in self.open.items() if state.is_stalled)
+        ended.update(key for key, state in self.open.items() if state.stalls)
 
     Supervisor._watch = watch_hours_later
 """

@@ -13,19 +13,17 @@ import polars as pl
 import psutil
 import pytest
 import torch
-from conftest import backlog, cli, report_text, run_in_process
+from conftest import backlog, cli, report_text, run_in_process, segment
 from PIL import Image
-from safetensors.torch import load_file
 
 import capsbench
 from capsbench.cli.pace import Pace
 from capsbench.execution.private import start_ray
 from capsbench.execution.runner import Request, Runner
-from capsbench.prediction.inference import segment
-from capsbench.prediction.postprocess import Evaluate
-from capsbench.store.trials import TrialStore
-from capsbench.training.segmenter import Segmenter
-from capsbench.training.settings import Train
+from capsbench.models.matwo.settings import Matwo
+from capsbench.prediction.ensemble import Member
+from capsbench.prediction.trained import TrainedModel
+from capsbench.store.trials import TrialFolder, TrialStore
 from clusters import run_folders, sockets_of, until, wait_until_ended
 
 
@@ -56,12 +54,11 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     # The stored weights give the stored masks, and those give the stored scores.
     row = pl.read_parquet(tmp_path / "runs/demo/frames.parquet").row(0, named=True)
     trial = tmp_path / "runs/_store" / row["trial"]
-    network = capsbench.build_model({"model": "matwo", "shape": [2, 3]}, classes=3)
-    segmenter = Segmenter(network, Train(size=16), torch.rand(1, 1, 16, 16))
-    segmenter.load_state_dict(load_file(trial / "weights.safetensors"))
+    stored = TrialFolder(trial).model()
+    trained = TrainedModel.load(stored, Matwo(shape=(2, 3)), torch.device("cpu"))
     image, truth = (np.array(Image.open(data / kind / "p0_0.png")) for kind in ("images", "masks"))
     mask = np.load(trial / f"masks-{row['evaluation']}.npz")["arr_0"]
-    assert np.array_equal(segment([image.astype("f4") / 255], [(segmenter, Evaluate())]), mask)
+    assert np.array_equal(segment([image.astype("f4") / 255], [Member(trained)])[0], mask)
     found, true = mask == 1, truth == 1
     assert row["dice"] == pytest.approx(2 * (found & true).sum() / (found.sum() + true.sum()))
 
@@ -108,7 +105,7 @@ def test_a_failed_trial_spares_the_others(study, data, tmp_path):
     path = study()
     runner = Runner(Request.of(path, {}, tmp_path / "runs"))
     run_in_process(study(split="{folds: 2, test: {patients: 2}, run_folds: [0]}"))
-    Image.new("L", (30, 24)).save(runner.plan().ready[0].trial.training[0].entry.image)
+    Image.new("L", (30, 24)).save(runner.plan().ready[0].trial.training[0].files.path)
     with pytest.raises(capsbench.TrialsFailedError, match="changed during the run") as failure:
         runner.run()
     assert len(failure.value.causes) == 2
