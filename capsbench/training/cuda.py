@@ -18,8 +18,12 @@ MOST_SPREADS = 10
 """A replay may differ from an eager call by this many times as much as two eager calls do."""
 
 T = TypeVar("T")
+State = Callable[[], list[Tensor]]
+"""Lists the tensors that a call changes."""
 
-_tell: ContextVar[Callable[[str], object]] = ContextVar("tell", default=warnings.warn)
+_report_fault: ContextVar[Callable[[str], object]] = ContextVar(
+    "report_fault", default=warnings.warn
+)
 
 
 @contextmanager
@@ -34,32 +38,35 @@ def graph_faults(warn: Callable[[str], object]) -> Iterator[list[str]]:
     """Collect, and pass to `warn`, the reasons why calls in the block run without a CUDA graph."""
     faults: list[str] = []
 
-    def tell(fault: str) -> None:
+    def report(fault: str) -> None:
         if fault not in faults:
             faults.append(fault)
             warn(fault)
 
-    token = _tell.set(tell)
+    token = _report_fault.set(report)
     try:
         yield faults
     finally:
-        _tell.reset(token)
+        _report_fault.reset(token)
 
 
 class Replayed(Generic[T]):
     """Calls a function of tensors. On CUDA it records the launches as a graph, and replays that.
 
     There is a graph for each set of shapes, and it is kept only if it does what an eager call
-    does. `state` lists the tensors that a call changes. A result is valid until the next call.
+    does. A result is valid until the next call.
+
+    It holds neither the function nor its `state`. In a reference cycle with their owner, the
+    garbage collector could destroy one graph while another is being recorded.
     """
 
-    def __init__(self, enabled: bool = True, state: Callable[[], list[Tensor]] = list) -> None:
-        self._enabled, self._state = enabled, state
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = enabled
         self._calls: Counter[tuple] = Counter()
         self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor], T]] = {}
         self._stream: torch.cuda.Stream | None = None
 
-    def __call__(self, function: Callable[..., T], *inputs: Tensor) -> T:
+    def __call__(self, function: Callable[..., T], *inputs: Tensor, state: State = list) -> T:
         if not (self._enabled and has_graphs(inputs[0].device)):
             return function(*inputs)
         shapes = tuple(tensor.shape for tensor in inputs)
@@ -67,11 +74,11 @@ class Replayed(Generic[T]):
         if self._calls[shapes] <= WARM_UP_CALLS:
             return self._warm_up(function, *inputs)
         if self._calls[shapes] == WARM_UP_CALLS + 1:
-            self._record(shapes, function, [tensor.clone() for tensor in inputs])
+            self._record(shapes, function, [tensor.clone() for tensor in inputs], state)
         if shapes not in self._graphs:
             return function(*inputs)
-        graph, places, result = self._graphs[shapes]
-        _copy(places, inputs)
+        graph, static_inputs, result = self._graphs[shapes]
+        _copy(static_inputs, inputs)
         graph.replay()
         return result
 
@@ -84,17 +91,19 @@ class Replayed(Generic[T]):
         torch.cuda.synchronize()
         return result
 
-    def _record(self, shapes: tuple, function: Callable[..., T], places: list[Tensor]) -> None:
-        eager = [self._effect(lambda: self._warm_up(function, *places)) for _ in range(2)]
+    def _record(
+        self, shapes: tuple, function: Callable[..., T], static_inputs: list[Tensor], state: State
+    ) -> None:
+        eager = [_effect(lambda: self._warm_up(function, *static_inputs), state) for _ in range(2)]
         graph = torch.cuda.CUDAGraph()
         try:
             # A capture that fails does not put the current stream back by itself.
             with (
-                self._undone(),
+                _undone(state()),
                 torch.cuda.stream(torch.cuda.current_stream()),
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
-                result = function(*places)
+                result = function(*static_inputs)
         except RuntimeError as error:
             cause = f"could not be recorded ({first_line(error)})"
         else:
@@ -103,27 +112,28 @@ class Replayed(Generic[T]):
                 graph.replay()
                 return result
 
-            if all(map(_agrees, self._effect(replay), *eager)):
-                self._graphs[shapes] = graph, places, result
+            if all(map(_agrees, _effect(replay, state), *eager)):
+                self._graphs[shapes] = graph, static_inputs, result
                 return
             cause = "gave other numbers than an eager call"
-        _tell.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
+        _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
 
-    def _effect(self, call: Callable[[], T]) -> list[Tensor]:
-        """What a call returns and makes of the state."""
-        with self._undone():
-            tensors = [call(), *self._state()]
-            return [tensor.detach().clone() for tensor in tensors if isinstance(tensor, Tensor)]
 
-    @contextmanager
-    def _undone(self) -> Iterator[None]:
-        state, random = self._state(), torch.cuda.get_rng_state()
-        before = [tensor.detach().clone() for tensor in state]
-        try:
-            yield
-        finally:
-            _copy(state, before)
-            torch.cuda.set_rng_state(random)
+def _effect(call: Callable[[], object], state: State) -> list[Tensor]:
+    """What a call returns and makes of the state."""
+    with _undone(state()):
+        tensors = [call(), *state()]
+        return [tensor.detach().clone() for tensor in tensors if isinstance(tensor, Tensor)]
+
+
+@contextmanager
+def _undone(tensors: list[Tensor]) -> Iterator[None]:
+    before, random = [tensor.detach().clone() for tensor in tensors], torch.cuda.get_rng_state()
+    try:
+        yield
+    finally:
+        _copy(tensors, before)
+        torch.cuda.set_rng_state(random)
 
 
 def has_graphs(device: torch.device) -> bool:

@@ -23,15 +23,15 @@ class WorkerGroup(NamedTuple):
         """
         if self.size == 1:
             return network(images)
-        mine = torch.arange(len(images), device=images.device)[self.rank :: self.size]
+        frames = torch.arange(len(images), device=images.device)[self.rank :: self.size]
         # The last batch of a pass may leave a worker no frame.
-        outputs = network(images[mine] if len(mine) else images[:1])
+        outputs = network(images[frames] if len(frames) else images[:1])
 
-        def whole(own: Tensor) -> Tensor:
-            if not own.ndim:
-                return _summed(own * len(mine) / len(images))
-            zeros = own.new_zeros(len(images), *own.shape[1:])
-            return _summed(zeros.index_copy(0, mine, own[: len(mine)]))
+        def whole(part: Tensor) -> Tensor:
+            if not part.ndim:
+                return _summed(part * len(frames) / len(images))
+            zeros = part.new_zeros(len(images), *part.shape[1:])
+            return _summed(zeros.index_copy(0, frames, part[: len(frames)]))
 
         penalty = torch.as_tensor(outputs.penalty, device=images.device)
         return outputs.map(whole)._replace(penalty=whole(penalty))
@@ -48,6 +48,6 @@ class WorkerGroup(NamedTuple):
 ALONE = WorkerGroup()
 
 
-def _summed(own: Tensor) -> Tensor:
-    distributed.all_reduce(total := own.detach().clone())
-    return total + (own - own.detach())
+def _summed(part: Tensor) -> Tensor:
+    distributed.all_reduce(total := part.detach().clone())
+    return total + (part - part.detach())

@@ -1,75 +1,56 @@
 """Optimisers, and the schedules of their learning rates. Neither reads a value on the host."""
 
 import math
+import warnings
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
-from torch.optim.sgd import sgd
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from capsbench.training.settings import Train
 
 POLYNOMIAL_POWER = 0.9
 
 
-class Optimiser:
-    """Calls torch's fused updates. Its optimiser classes take a second to import its compiler."""
+def build_optimiser(module: nn.Module, train: Train, lr: Tensor | float) -> Optimizer:
+    """One of torch's fused optimisers, whose step a CUDA graph can replay."""
+    parameters, decay, momentum = list(module.parameters()), train.weight_decay, train.momentum
+    if train.optimiser == "sgd":
+        sgd = SGD(parameters, lr, momentum, weight_decay=decay, nesterov=True, fused=True)
+        # The fused update fails if one parameter gets its first gradient later than another.
+        for parameter in parameters:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
+    if on_gpu := parameters[0].is_cuda:
+        # The steps before a graph is recorded run without one.
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+    adam = AdamW if train.optimiser == "adamw" else Adam
+    betas = (float(momentum), 0.999)
+    return adam(parameters, lr, betas, weight_decay=decay, fused=True, capturable=on_gpu)
 
-    def __init__(self, module: nn.Module, train: Train, lr: Tensor | float) -> None:
-        self.parameters, self._train, self._lr = list(module.parameters()), train, lr
-        self.state: dict[int, dict[str, Tensor]] = {}
-        """By their numbers, the moments of the parameters that have had a gradient."""
 
-    def moments(self, number: int) -> dict[str, Tensor]:
-        """In the order that the fused updates take them, and laid out as their parameter is."""
-        if number not in self.state:
-            own = self.parameters[number]
-            self.state[number] = (
-                {"momentum_buffer": torch.zeros_like(own)}
-                if self._train.optimiser == "sgd"
-                else {
-                    "exp_avg": torch.zeros_like(own),
-                    "exp_avg_sq": torch.zeros_like(own),
-                    "step": torch.zeros((), dtype=torch.float32, device=own.device),
-                }
-            )
-        return self.state[number]
+def optimiser_state(optimiser: Optimizer) -> dict[str, Tensor]:
+    """Each tensor under its parameter's number and its own name, such as `3.exp_avg`."""
+    return {
+        f"{number}.{name}": tensor
+        for number, state in optimiser.state_dict()["state"].items()
+        for name, tensor in state.items()
+    }
 
-    def zero_grad(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
 
-    @torch.no_grad()
-    def step(self) -> None:
-        rows = [
-            (parameter, parameter.grad, *self.moments(number).values())
-            for number, parameter in enumerate(self.parameters)
-            if parameter.grad is not None
-        ]
-        if not rows:
-            return
-        train, columns = self._train, list[Any](map(list, zip(*rows, strict=True)))
-        shared: dict[str, Any] = {"lr": self._lr, "weight_decay": train.weight_decay}
-        shared |= {"fused": True, "maximize": False}
-        if train.optimiser == "sgd":
-            return sgd(*columns, momentum=train.momentum, dampening=0, nesterov=True, **shared)
-        parameters, gradients, means, squares, steps = columns
-        adam(
-            parameters,
-            gradients,
-            means,
-            squares,
-            max_exp_avg_sqs=[],
-            state_steps=steps,
-            beta1=train.momentum,
-            beta2=0.999,
-            eps=1e-8,
-            amsgrad=False,
-            decoupled_weight_decay=train.optimiser == "adamw",
-            **shared,
-        )
+def restore_optimiser(optimiser: Optimizer, tensors: dict[str, Tensor]) -> None:
+    """Unlike `load_state_dict`, it keeps the rate's tensor and each parameter's memory layout.
+
+    A fused update pairs a parameter's entries with its moments' by their places in memory.
+    """
+    parameters = [each for group in optimiser.param_groups for each in group["params"]]
+    for key, tensor in tensors.items():
+        number, _, name = key.partition(".")
+        parameter = parameters[int(number)]
+        like = parameter if tensor.shape == parameter.shape else tensor
+        restored = torch.empty_like(like, dtype=tensor.dtype, device=parameter.device)
+        optimiser.state[parameter][name] = restored.copy_(tensor)
 
 
 def build_schedule(train: Train, frames: int) -> Callable[[Tensor], Tensor] | None:

@@ -19,4 +19,6 @@ def _freeze_imports() -> None:
 
     It is done only once, since a frozen trial's leftovers would never be freed.
     """
+    # The first optimiser imports torch's compiler, which is no part of a trial's time or memory.
+    torch.optim.SGD([torch.zeros(1)])
     gc.freeze()

@@ -8,7 +8,12 @@ from capsbench.training.custom_loss import UsersLoss
 from capsbench.training.distributed import ALONE, WorkerGroup
 from capsbench.training.examples import Examples
 from capsbench.training.losses import LOSSES, without_ignored
-from capsbench.training.optimisers import Optimiser, build_schedule
+from capsbench.training.optimisers import (
+    build_optimiser,
+    build_schedule,
+    optimiser_state,
+    restore_optimiser,
+)
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Loss, Train
 
@@ -30,15 +35,15 @@ class Step:
         self._loss = LOSSES[loss] if isinstance(loss, str) else UsersLoss(loss, examples.classes)
         self._total_steps, self._schedule = train.total_steps(frames), build_schedule(train, frames)
         self._full_lr, self._lr = lr, torch.tensor(lr, device=device)
-        self._optimiser = Optimiser(segmenter, train, self._lr if self._schedule else lr)
+        self._optimiser = build_optimiser(segmenter, train, self._lr if self._schedule else lr)
         self._replayed: Replayed[None] = Replayed(
-            segmenter.replayable and isinstance(loss, str) and group.size == 1, self._changed
+            segmenter.replayable and isinstance(loss, str) and group.size == 1
         )
         self._steps = torch.zeros((), dtype=torch.int64, device=device)
         self._loss_sum = torch.zeros((), device=device)
 
     def __call__(self, images: Tensor, truth: Tensor) -> None:
-        self._replayed(self._run, images, truth)
+        self._replayed(self._run, images, truth, state=self._changed)
 
     def _run(self, images: Tensor, truth: Tensor) -> None:
         self._optimiser.zero_grad()
@@ -56,7 +61,7 @@ class Step:
 
     def _changed(self) -> list[Tensor]:
         """All that a step writes to."""
-        moments = (t for state in self._optimiser.state.values() for t in state.values())
+        moments = optimiser_state(self._optimiser).values()
         weights = self._segmenter.state_dict().values()
         return [*weights, *moments, self._lr, self._steps, self._loss_sum]
 
@@ -68,21 +73,15 @@ class Step:
 
     def loss_buffers(self) -> dict[str, Tensor]:
         """A user's loss may count its steps in one."""
-        own = getattr(self._loss, "function", None)
-        return dict(own.named_buffers()) if isinstance(own, torch.nn.Module) else {}
+        function = getattr(self._loss, "function", None)
+        return dict(function.named_buffers()) if isinstance(function, torch.nn.Module) else {}
 
     def state(self) -> dict[str, Tensor]:
-        moments = {
-            f"{number}.{name}": tensor
-            for number, own in self._optimiser.state.items()
-            for name, tensor in own.items()
-        }
+        moments = optimiser_state(self._optimiser)
         tensors = {"steps": self._steps, "loss_sum": self._loss_sum, **moments}
         return {key: t.clone(memory_format=torch.contiguous_format) for key, t in tensors.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self._steps.copy_(state.pop("steps"))
         self._loss_sum.copy_(state.pop("loss_sum"))
-        for key, tensor in state.items():
-            number, _, name = key.partition(".")
-            self._optimiser.moments(int(number))[name].copy_(tensor)
+        restore_optimiser(self._optimiser, state)

@@ -1,47 +1,76 @@
 import copy
-import subprocess
-import sys
+import gc
+import weakref
 from functools import partial
 
 import pytest
 import torch
 
-from capsbench.training.optimisers import Optimiser
+from capsbench import build_model
+from capsbench.training.examples import Examples
+from capsbench.training.optimisers import build_optimiser, optimiser_state, restore_optimiser
+from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
+from capsbench.training.step import Step
 
-TORCHS = {
+UNFUSED = {
     "adam": partial(torch.optim.Adam, betas=(0.8, 0.999)),
     "adamw": partial(torch.optim.AdamW, betas=(0.8, 0.999)),
     "sgd": partial(torch.optim.SGD, momentum=0.8, nesterov=True),
 }
 
 
+def layers():
+    torch.manual_seed(0)
+    network = torch.nn.ModuleList(torch.nn.Conv2d(2, 3, 3) for _ in range(3))
+    return network.to(memory_format=torch.channels_last)
+
+
+def optimiser_of(network, name, lr=0.01):
+    return build_optimiser(network, Train(optimiser=name, momentum=0.8, weight_decay=0.1), lr)
+
+
+def take_steps(network, optimiser, steps):
+    """The second layer gets its first gradient in step 3, and the third never gets one."""
+    for step in steps:
+        images = torch.randn(1, 2, 5, 5, generator=torch.Generator().manual_seed(step))
+        optimiser.zero_grad()
+        for layer in network[: 1 if step < 3 else 2]:
+            layer(images).square().sum().backward()
+        optimiser.step()
+
+
 @pytest.mark.parametrize("lr", [0.01, torch.tensor(0.01)], ids=str)
-@pytest.mark.parametrize("name", TORCHS)
-def test_an_optimiser_gives_the_bits_of_torchs_class(name, lr):
-    ours = torch.nn.ModuleList(torch.nn.Conv2d(2, 3, 3) for _ in range(2))
-    ours = ours.to(memory_format=torch.channels_last)
-    theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
-    optimisers = [
-        Optimiser(ours, Train(optimiser=name, momentum=0.8, weight_decay=0.1), lr),
-        TORCHS[name](theirs.parameters(), lr, weight_decay=0.1, fused=True),
-    ]
-    for images in torch.randn(4, 1, 2, 5, 5):
-        for network, optimiser in zip((ours, theirs), optimisers, strict=True):
-            optimiser.zero_grad()
-            network[0](images).square().sum().backward()
-            optimiser.step()
-    assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
-    is_unchanged = map(torch.equal, ours.parameters(), start.parameters())
-    assert list(is_unchanged) == [False, False, True, True]
+@pytest.mark.parametrize("name", UNFUSED)
+def test_an_optimiser_follows_its_settings(name, lr):
+    ours, theirs = layers(), layers()
+    take_steps(ours, optimiser_of(ours, name, lr), range(5))
+    take_steps(theirs, UNFUSED[name](theirs.parameters(), 0.01, weight_decay=0.1), range(5))
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_training_does_not_import_torchs_compiler():
-    code = (
-        "import sys; from capsbench.training.optimisers import *\n"
-        "for name in ('adamw', 'sgd'):\n"
-        "    (layer := nn.Linear(1, 1))(torch.ones(1)).backward()\n"
-        "    Optimiser(layer, Train(optimiser=name), 0.1).step()\n"
-        "print('torch._dynamo' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+@pytest.mark.parametrize("name", UNFUSED)
+def test_a_restored_optimiser_gives_the_same_bits(name):
+    optimiser = optimiser_of(network := layers(), name)
+    take_steps(network, optimiser, range(2))
+    stored = {key: t.clone().contiguous() for key, t in optimiser_state(optimiser).items()}
+    restored = optimiser_of(resumed := copy.deepcopy(network), name)
+    restore_optimiser(restored, stored)
+    take_steps(network, optimiser, range(2, 5))
+    take_steps(resumed, restored, range(2, 5))
+    assert all(map(torch.equal, network.parameters(), resumed.parameters()))
+
+
+def test_a_step_is_freed_without_the_garbage_collector():
+    """Which could run while another step's CUDA graph is being recorded."""
+    optimiser_of(layers(), "adam")  # The first one imports modules, which hold its callers.
+    images, train = torch.rand(2, 1, 16, 16), Train(steps=2, size=16)
+    segmenter = Segmenter(build_model({"model": "unet_fast"}, 3), train, images)
+    gc.disable()
+    try:
+        step = Step(segmenter, Examples(images, images.byte(), 3), train, "dice_ce", 1e-3)
+        found = weakref.ref(step)
+        del step
+        assert found() is None
+    finally:
+        gc.enable()
