@@ -36,6 +36,7 @@ class Step:
         self._total_steps, self._schedule = train.total_steps(frames), build_schedule(train, frames)
         self._full_lr, self._lr = lr, torch.tensor(lr, device=device)
         self._optimiser = build_optimiser(segmenter, train, self._lr if self._schedule else lr)
+        self._parameters = list(segmenter.parameters())
         self._replayed: Replayed[None] = Replayed(
             segmenter.replayable and isinstance(loss, str) and group.size == 1
         )
@@ -46,15 +47,17 @@ class Step:
         self._replayed(self._run, images, truth, state=self._changed)
 
     def _run(self, images: Tensor, truth: Tensor) -> None:
-        self._optimiser.zero_grad()
+        # The optimiser's own `zero_grad` takes 2% of a small network's step.
+        for parameter in self._parameters:
+            parameter.grad = None
         outputs = self._group.forward(self._segmenter.outputs, images)
         if self._ignores:
             outputs, truth = without_ignored(outputs, truth)
         loss = self._loss(outputs, truth, self._steps / self._total_steps) + outputs.penalty
         loss.backward()
-        self._group.sum_gradients(self._segmenter.parameters())
+        self._group.sum_gradients(self._parameters)
         if self._schedule:
-            self._lr.copy_(self._full_lr * self._schedule(self._steps))
+            torch.mul(self._schedule(self._steps), self._full_lr, out=self._lr)
         self._optimiser.step()
         self._steps += 1
         self._loss_sum += loss.detach()
