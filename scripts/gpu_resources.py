@@ -52,16 +52,16 @@ class Launch(NamedTuple):
     def filtered_passes(self) -> int:
         """How often it reads or writes all of a layer's filtered entries."""
         named = self.arguments
-        reads = "values" in named and not named["taps"]
+        reads = 1 if "values" in named and not named["taps"] else 0
         if "first" in named:
             return reads * (named["stop"] - named["first"])
         # Each of `votes_back`'s two launches takes one matrix, so the first counts for both.
-        return ("filtered" in named) * (1 + reads) * named.get("of_pose", True)
+        return 1 + reads if "filtered" in named and named.get("of_pose", True) else 0
 
     @property
     def filtered_bytes(self) -> int:
         filtered = self.arguments.get("filtered", self.arguments.get("values"))
-        return self.filtered_passes and self.filtered_passes * filtered.nbytes
+        return 0 if filtered is None else self.filtered_passes * filtered.nbytes
 
 
 class Resources(NamedTuple):

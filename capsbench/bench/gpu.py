@@ -43,7 +43,7 @@ def check_gpu(
 
     def all_figures() -> Iterator[Figure]:
         for check in checks:
-            for figure in _in_own_process(check, scope, started + seconds):
+            for figure in _in_subprocess(check, scope, started + seconds):
                 figures.append(figure)
                 yield figure
             if check is gpu_checks.device and any(figure.fault for figure in figures):
@@ -67,7 +67,7 @@ def check_gpu(
     return not any(figure.fault for figure in figures)
 
 
-def _in_own_process(check: Check, scope: Scope, deadline: float) -> Iterator[Figure]:
+def _in_subprocess(check: Check, scope: Scope, deadline: float) -> Iterator[Figure]:
     """So that a crash, a hang or a broken CUDA context costs only this check."""
     context, fault = get_context("spawn"), "the time was up before it ended"
     reader, writer = context.Pipe(duplex=False)

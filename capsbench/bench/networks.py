@@ -44,12 +44,12 @@ def measure(
         return
     train = Train.of(RECIPES["standard"] | {"size": size, "batch": batch})
     for model in models:
-        fused, slow = (
-            Case(backend.name, model, train, device, 1),
-            Matwo(model.shape, kernel="reference"),
-        )
-        yardsticks = [fused._replace(name="reference", model=slow)] * reference
-        yardsticks += [fused._replace(name="plain", plain=str(plain))] * bool(plain)
+        fused, yardsticks = Case(backend.name, model, train, device, 1), []
+        if reference:
+            unfused = Matwo(model.shape, kernel="reference")
+            yardsticks.append(fused._replace(name="reference", model=unfused))
+        if plain:
+            yardsticks.append(fused._replace(name="plain", plain=str(plain)))
         yield from _compare(fused, yardsticks, seconds)
 
 
@@ -72,7 +72,7 @@ def _compare(fused: Case, yardsticks: list[Case], seconds: float) -> Iterator[Fi
     if fused.device == "cpu" and (cores := _cores()) > 1:
         cases.insert(1, fused._replace(name=f"{fused.name}, {cores} threads", threads=cores))
 
-    ours = None
+    fused_timing = None
     for case in cases + yardsticks:
         try:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
@@ -80,9 +80,9 @@ def _compare(fused: Case, yardsticks: list[Case], seconds: float) -> Iterator[Fi
         except Exception as error:
             yield Figure(group, case.name, "step", None, "ms", f"{type(error).__name__}: {error}")
             continue
-        ours = timing if case is fused else ours
-        rows = timing_rows(timing, ours if case in yardsticks else None)
+        rows = timing_rows(timing, fused_timing if case in yardsticks else None)
         if case is fused:
+            fused_timing = timing
             rows += _rates(fused, timing)
         elif speed_up:
             rows.append(("step against one thread", speed_up, "x faster"))

@@ -1,42 +1,48 @@
-"""Compare a fused layer with the reference, on the device that will run it."""
+"""Compare a fused layer with the reference, on the device that will run it.
+
+Each check gives the largest relative error of the output and of each of its gradients.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from capsbench.kernels import reference, residual
+from capsbench.kernels import reference
 from capsbench.kernels.numerics import full_float32
-from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
+from capsbench.kernels.operands import CPU
+from capsbench.kernels.spec import LayerSpec, Link, Weights
 
 TOLERANCE = 1e-4
 _PIXELS = (2, 7, 9)
 
+Layer = Callable[..., Tensor]
+Heads = Callable[[Any, Tensor], list[Tensor]]
 
-def layer_error(layer: Callable[..., Tensor], spec: LayerSpec, device: torch.device) -> float:
-    """The largest relative error of the layer's output and of each of its gradients."""
+
+def layer_error(layer: Layer, spec: LayerSpec, device: torch.device) -> float:
     shapes = [(5, 4, *shape) for shape in spec.pair_shapes]
     shapes += [(*_PIXELS, types, spec.entries) for types in (2, 3)]
 
-    def call(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
+    def call(function: Layer, operands: Sequence[Tensor]) -> Tensor:
         return function(operands[4:], Weights(*operands[:4]), spec)
 
     return _error(call, layer, reference.capsule_layer, shapes, device)
 
 
-def primary_error(layer: Callable[..., Tensor], spec: LayerSpec, device: torch.device) -> float:
-    def call(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
+def primary_error(layer: Layer, spec: LayerSpec, device: torch.device) -> float:
+    def call(function: Layer, operands: Sequence[Tensor]) -> Tensor:
         return function(_images().to(operands[0]), *operands, spec)
 
-    return _error(call, layer, reference.primary_layer, _primary_shapes(spec), device)
+    return _error(call, layer, reference.primary_layer, spec.primary_shapes(2, 1), device)
 
 
-def network_error(network: Callable[..., Tensor], spec: LayerSpec, device: torch.device) -> float:
+def network_error(network: Layer, spec: LayerSpec, device: torch.device) -> float:
     """Of the primary layer and one more, which a network fuses in a way of their own."""
-    shapes = [*_primary_shapes(spec), *((2, 4, *shape) for shape in spec.pair_shapes)]
+    shapes = [*spec.primary_shapes(2, 1), *((2, 4, *shape) for shape in spec.pair_shapes)]
 
-    def call(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
+    def call(function: Layer, operands: Sequence[Tensor]) -> Tensor:
         # Positive windows keep the filtered pose from 0, where scaling it magnifies rounding.
         weights = [*operands[:3], operands[3].abs() / spec.window, *operands[4:]]
         return function(_images().to(operands[0]), weights, spec, (Link(spec, 4, (0,)),))
@@ -48,29 +54,18 @@ def network_error(network: Callable[..., Tensor], spec: LayerSpec, device: torch
     return _error(call, network, plain, shapes, device)
 
 
-def _primary_shapes(spec: LayerSpec) -> list[tuple[int, ...]]:
-    features, window = 2 * spec.appearance_size**2, (PRIMARY_WINDOW,) * 2
-    return [(features, 1, *window), (features,), (2, *spec.pair_shapes.appearance)]
+def module_error(fused: Heads, plain: Heads, module: nn.Module) -> float:
+    """Of two ways to run a module on grey images, on the CPU. It replaces the parameters."""
+
+    def call(function: Heads, operands: Sequence[Tensor]) -> Tensor:
+        module.load_state_dict(dict(zip(module.state_dict(), operands, strict=True)), assign=True)
+        return torch.stack(function(module, _images().to(operands[0])))
+
+    return _error(call, fused, plain, [each.shape for each in module.parameters()], CPU)
 
 
 def _images() -> Tensor:
     return torch.randn(_PIXELS[0], 1, *_PIXELS[1:], generator=_generator(1), device="cpu")
-
-
-def unet_errors(block: Callable[..., Tensor], expand: Callable[..., Tensor]) -> list[float]:
-    def halving(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
-        return function(operands[0], residual.BlockWeights(*operands[1:]), 2)
-
-    def doubling(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
-        return function(*operands)
-
-    images, cpu = (_PIXELS[0], 3, *_PIXELS[1:]), torch.device("cpu")
-    return [
-        _error(
-            halving, block, residual.residual_block, [images, *residual.block_shapes(3, 5)], cpu
-        ),
-        _error(doubling, expand, residual.expand, [images, (3, 5, 2, 2), (5,)], cpu),
-    ]
 
 
 def _generator(seed: int) -> torch.Generator:
@@ -90,9 +85,9 @@ def _error(*check: Any) -> float:
 @full_float32()
 def _error_of_draw(
     seed: int,
-    call: Callable[[Callable[..., Tensor], Sequence[Tensor]], Tensor],
-    fused: Callable[..., Tensor],
-    plain: Callable[..., Tensor],
+    call: Callable[[Layer, Sequence[Tensor]], Tensor],
+    fused: Layer,
+    plain: Layer,
     shapes: Sequence[tuple[int, ...]],
     device: torch.device,
 ) -> float:
@@ -100,7 +95,7 @@ def _error_of_draw(
     for function, where, dtype in ((fused, device, torch.float32), (plain, "cpu", torch.float64)):
         random = _generator(seed)
         drawn = (0.3 * torch.randn(shape, generator=random, device="cpu") for shape in shapes)
-        operands = [tensor.to(where, dtype).requires_grad_() for tensor in drawn]
+        operands = [nn.Parameter(tensor.to(where, dtype)) for tensor in drawn]
         with torch.autocast(device.type, enabled=False):
             output = call(function, operands)
             outer = torch.randn(output.shape, generator=random, device="cpu").to(output)

@@ -79,6 +79,12 @@ class LayerSpec:
         """The shapes of the parameters of one child type and one parent type."""
         return Weights((self.window,) * 2, (self.pose_size,) * 2, (self.appearance_size,) * 2, ())
 
+    def primary_shapes(self, types: int, channels: int) -> list[tuple[int, ...]]:
+        """The shapes of the primary layer's filters, biases and matrices."""
+        features = types * self.appearance_size**2
+        filters = (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW)
+        return [filters, (features,), (types, *self.pair_shapes.appearance)]
+
     def output_size(self, size: int) -> int:
         return {"same": size, "down": (size + 1) // 2, "up": 2 * size}[self.resample]
 

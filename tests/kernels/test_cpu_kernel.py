@@ -284,7 +284,6 @@ def test_eight_lanes_match_the_reference():
         "assert LANES == 8\n"
         "for spec in DEFAULT_SPECS: assert_matches_reference(spec, *operands(spec))\n"
         "test_primary_layer_matches_the_reference(2)\n"
-        "from capsbench.kernels.backends import fused_unet_backend\n"
-        "assert fused_unet_backend().name == 'fused-cpu'",
+        "assert build_model({'model': 'unet_res'}, 3).backend.name == 'fused-cpu'",
         NUMBA_CPU_NAME="generic",
     )

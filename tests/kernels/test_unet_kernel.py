@@ -12,21 +12,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench import build_model
-from capsbench.kernels import residual
 from capsbench.kernels.cpu.unet import layers
+from capsbench.models.unet_res import network as unet_res
 
 UNET = {"model": "unet_res", "widths": [3, 7, 18]}
 
 
-def assert_agree(call, shapes):
-    """In the output and every gradient, with the reference in float64."""
+def assert_agree(fused, module, shape):
+    """In the output and every gradient, with the module itself in float64."""
     results = []
-    for module, kind in ((layers, torch.float32), (residual, torch.float64)):
+    for function, kind in ((fused, torch.float32), (torch.nn.Module.__call__, torch.float64)):
         torch.manual_seed(0)
-        operands = [torch.randn(shape).to(kind).requires_grad_() for shape in shapes]
-        output = call(module, *operands)
+        images, layer = torch.randn(shape).to(kind).requires_grad_(), copy.deepcopy(module)
+        for parameter in layer.parameters():
+            parameter.data = torch.randn(parameter.shape).to(kind)
+        output = function(layer, images)
         outer = torch.randn(output.shape).to(kind)
-        results.append([output, *torch.autograd.grad(output, operands, outer)])
+        results.append([output, *torch.autograd.grad(output, [images, *layer.parameters()], outer)])
     for ours, theirs in zip(*results, strict=True):
         assert ours.shape == theirs.shape
         assert (ours - theirs).norm() <= 1e-4 * theirs.norm() + 1e-5
@@ -37,18 +39,14 @@ SIDES, CHANNELS = st.integers(3, 45), st.integers(1, 11)
 
 @given(st.integers(1, 3), CHANNELS, CHANNELS, SIDES, SIDES, st.sampled_from([1, 2]))
 def test_a_block_of_any_size_matches(batch, inputs, outputs, height, width, stride):
-    def call(module, images, *weights):
-        return module.residual_block(images, residual.BlockWeights(*weights), stride)
-
-    assert_agree(call, [(batch, inputs, height, width), *residual.block_shapes(inputs, outputs)])
+    block = unet_res.ResidualBlock(inputs, outputs, stride)
+    assert_agree(layers.residual_block, block, (batch, inputs, height, width))
 
 
 @given(CHANNELS, CHANNELS, SIDES, SIDES, st.sampled_from([1, 2]))
 def test_expanding_to_any_size_matches(inputs, outputs, height, width, window):
-    def call(module, *operands):
-        return module.expand(*operands)
-
-    assert_agree(call, [(2, inputs, height, width), (inputs, outputs, window, window), (outputs,)])
+    kind = torch.nn.ConvTranspose2d if window == 2 else torch.nn.Conv2d
+    assert_agree(layers.expand, kind(inputs, outputs, window, window), (2, inputs, height, width))
 
 
 def fused_logits(network, images):
@@ -64,6 +62,34 @@ def test_the_network_matches_its_float64_copy():
         logits[:, 1].square().sum().backward()
     for ours, theirs in zip(fused.parameters(), plain.parameters(), strict=True):
         assert (ours.grad - theirs.grad).norm() <= 1e-3 * theirs.grad.norm()
+
+
+@pytest.fixture
+def unchecked():
+    unet_res._fused_backend.cache_clear()
+    yield
+    unet_res._fused_backend.cache_clear()
+
+
+@pytest.mark.parametrize("name", ["residual_block", "expand"])
+def test_a_layer_with_a_wrong_gradient_gives_way_to_torchs(name, unchecked, monkeypatch):
+    fused = getattr(layers, name)
+
+    def spoilt(module, images):
+        output = fused(module, images)
+        return output + (output - output.detach()) / 100
+
+    monkeypatch.setattr(layers, name, spoilt)
+    with pytest.warns(UserWarning, match="failed its check"):
+        backend = build_model(UNET, 3).backend
+    assert backend.name == "torch" and "its error is" in backend.fault
+
+
+def test_the_check_works_during_inference_and_draws_no_random_numbers(unchecked):
+    network, state = build_model(UNET, 3), torch.get_rng_state()
+    with torch.inference_mode():
+        assert network.backend.name == "fused-cpu" and 0 < network.backend.error < 1e-5
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_a_nan_reaches_the_output_so_that_divergence_shows():

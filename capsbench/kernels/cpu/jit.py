@@ -22,11 +22,7 @@ _traces: dict[str, Callable[[Int], Int]] = {}
 @cache
 def _source_digest() -> bytes:
     folder = Path(__file__).parent
-    sources = [
-        *sorted(folder.rglob("*.py")),
-        folder.parent / "spec.py",
-        folder.parent / "residual.py",
-    ]
+    sources = [*sorted(folder.rglob("*.py")), folder.parent / "spec.py"]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 

@@ -95,6 +95,7 @@ def launch(work: Launch, values: np.ndarray) -> None:
     kernel, sizes, waves, bands = work
     run = _run_on_threads
     if min(kernel_threads(), bands) == 1:
+        # Without totals, the bands make no difference to the result.
         run, bands = _run_in_turn, bands if len(sizes) else 1
     while wanted := run(kernel, values, sizes, waves, bands, _scratch.address, _scratch.size):
         _scratch.grow(wanted)
@@ -125,20 +126,26 @@ def _add_up(sums: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> None:
         total = numba.carray(float_pointer(values[TOTALS + index]), size)
         start, total[:] = sizes[:index].sum(), 0
         for band in range(len(sums)):
-            own = sums[band, start:]
+            partial = sums[band, start:]
             for item in range(size):
-                total[item] += own[item]
+                total[item] += partial[item]
 
 
 @numba.njit(nogil=True, cache=True)
 def _run_in_turn(
-    kernel: int, values: np.ndarray, sizes: np.ndarray, waves: int, bands: int, at: int, room: int
+    kernel: int,
+    values: np.ndarray,
+    sizes: np.ndarray,
+    waves: int,
+    bands: int,
+    scratch: int,
+    capacity: int,
 ) -> int:
-    """Returns 0, or the bytes of scratch memory that it needs, if the `room` `at` is too small."""
+    """Returns 0, or the bytes of scratch memory that it needs if `capacity` is too small."""
     size = call_address(kernel, np.int64(values.ctypes.data))
-    if size > room:
+    if size > capacity:
         return size
-    calls, sums = _calls(values, sizes, waves, bands, at, 0)
+    calls, sums = _calls(values, sizes, waves, bands, scratch, 0)
     for call in calls.reshape(waves * bands, -1):
         call_address(kernel, np.int64(call.ctypes.data))
     _add_up(sums, values, sizes)
@@ -146,17 +153,23 @@ def _run_in_turn(
 
 
 def _run_on_threads(
-    kernel: int, values: np.ndarray, sizes: np.ndarray, waves: int, bands: int, at: int, room: int
+    kernel: int,
+    values: np.ndarray,
+    sizes: np.ndarray,
+    waves: int,
+    bands: int,
+    scratch: int,
+    capacity: int,
 ) -> int:
     """Numba's OpenMP threads are torch's own. A separate pool would fight them as they spin."""
-    if (size := _run_in_turn(kernel, values, sizes, waves, bands, 0, 0)) * bands > room:
+    if (size := _run_in_turn(kernel, values, sizes, waves, bands, 0, 0)) * bands > capacity:
         return size * bands
-    calls, sums = _calls(values, sizes, waves, bands, at, size)
-    threads, own = kernel_threads(), torch.get_num_threads()
+    calls, sums = _calls(values, sizes, waves, bands, scratch, size)
+    threads, torch_threads = kernel_threads(), torch.get_num_threads()
     numba.set_num_threads(min(threads, bands, numba.config.NUMBA_NUM_THREADS))
     # Starting Numba's threads resets the count that it shares with torch.
-    if torch.get_num_threads() != own:
-        torch.set_num_threads(own)
+    if torch.get_num_threads() != torch_threads:
+        torch.set_num_threads(torch_threads)
     # Whether denormal numbers count as zero is set by thread, and all must agree with this one.
     _LIBC.fegetenv(mode := ctypes.create_string_buffer(256))
     set_mode = ctypes.cast(_LIBC.fesetenv, ctypes.c_void_p).value or 0

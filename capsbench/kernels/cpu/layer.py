@@ -22,7 +22,7 @@ from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
 
 # The most parents that share a child's patch while it is in the first-level cache.
 FORWARD_GROUP, BACKWARD_GROUP = 12, 6
-PLANS_KEPT = 128
+CACHED_PLANS = 128
 
 
 def capsule_layer(sources: Sequence[Tensor], weights: Weights[Tensor], spec: LayerSpec) -> Tensor:
@@ -53,38 +53,38 @@ def network(
     return plan(F.pad(images, _padding(images.shape)), *weights)
 
 
-@lru_cache(PLANS_KEPT)
+@lru_cache(CACHED_PLANS)
 def _layer_plan(sources: tuple[Shape, ...], parents: int, spec: LayerSpec) -> KernelPlan:
     layer = _planned_layer(Link(spec, parents, tuple(range(len(sources)))), sources)
     return KernelPlan(sources, [layer], training=True)
 
 
-@lru_cache(PLANS_KEPT)
+@lru_cache(CACHED_PLANS)
 def _network_plan(
     images: Shape, types: int, spec: LayerSpec, links: tuple[Link, ...], training: bool
 ) -> KernelPlan:
     """All primary capsules have the identity as their pose, so it is filtered as one entry."""
     layers = [_planned_primary(images, types, replace(spec, scalar_pose=True))]
     for link in links:
-        own = replace(link.spec, scalar_pose=link.sources == (0,))
-        layers.append(_planned_layer(link._replace(spec=own), [layer.output for layer in layers]))
+        layer_spec = replace(link.spec, scalar_pose=link.sources == (0,))
+        layers.append(
+            _planned_layer(link._replace(spec=layer_spec), [layer.output for layer in layers])
+        )
     return KernelPlan([], layers, training)
 
 
 def _padding(images: Shape) -> list[int]:
-    """To whole tiles, so that the primary kernel reads no border of its own."""
+    """To whole tiles, so that the primary kernel reads no border of its layer_spec."""
     edge, (height, width) = PRIMARY_WINDOW // 2, images[2:]
     return [edge, edge + -width % TILE_COLUMNS, edge, edge + -height % TILE_ROWS]
 
 
 def _planned_primary(images: Shape, types: int, spec: LayerSpec) -> PlannedLayer:
     (batch, channels, height, width), (left, right, top, bottom) = images, _padding(images)
-    features = types * spec.appearance_size**2
-    filters = (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW)
     return PlannedLayer(
         partial(_prepare_primary, spec),
         output=(batch, height, width, types, spec.input_entries),
-        weights=[filters, (features,), (types, *spec.pair_shapes.appearance)],
+        weights=spec.primary_shapes(types, channels),
         constants=[(batch, channels, top + height + bottom, left + width + right)],
     )
 

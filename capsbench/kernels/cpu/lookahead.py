@@ -17,7 +17,7 @@ class Lookahead:
     """A queue of chunks of memory. Each is an address, and the bytes from one tile to the next."""
 
     def __init__(self, scratch: Scratch, most_chunks: Index) -> None:
-        self._queue, self._room = scratch.reserve(4 * most_chunks // LANES + 1), most_chunks
+        self._queue, self._capacity = scratch.reserve(4 * most_chunks // LANES + 1), most_chunks
         self._added, self._fetched, self._share, self._moves = (Counter() for _ in range(4))
 
     @contextmanager
@@ -38,7 +38,7 @@ class Lookahead:
         corner = image.address + region.sample * image.batch_bytes + region.left * image.pixel_bytes
         for offset in loop(0, width := region.columns * image.pixel_bytes, CHUNK_BYTES):
             for row in loop(region.rows):
-                place = self._added.load().at_most(self._room - 1)
+                place = self._added.load().at_most(self._capacity - 1)
                 self._queue.write(2 * place, corner + (region.top + row) * image.row_bytes + offset)
                 self._queue.write(2 * place + 1, width)
                 self._added.store(place + 1)

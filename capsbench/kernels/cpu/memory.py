@@ -125,7 +125,9 @@ def _is_masked(count: int) -> bool:
 def _masked(name: str, result: ir.Type, count: int, *operands: ir.Value) -> ir.Value:
     builder = BUILDER.get()
     mask = ir.Constant(ir.VectorType(ir.IntType(1), LANES), [lane < count for lane in range(LANES)])
-    values = [*operands, INT32(4), mask, *[Vector.of(0).ir] * (name == "load")]
+    values = [*operands, INT32(4), mask]
+    if name == "load":
+        values.append(Vector.of(0).ir)
     values = [builder.bitcast(v, VECTOR.as_pointer()) if v.type.is_pointer else v for v in values]
     return intrinsic(f"masked.{name}.v{LANES}f32.p0", result, *values)
 

@@ -79,13 +79,14 @@ class PackedWindow(Filtering):
             for run in self._runs(tile, source, group.first.within(1)):
                 patch = [self._block(run.number, number) for number in self._numbers(tile)]
                 child = run.first_entry // size
-                own_lanes = (child + 1) * size - run.first_entry
-                for is_shared in branches(own_lanes.within(LANES)):
+                child_lanes = (child + 1) * size - run.first_entry
+                for is_shared in branches(child_lanes.within(LANES)):
+                    children = [child, child + 1] if is_shared else [child]
                     for parent in loop(group.parents):
                         ahead.fetch()
-                        windows = [group.of(taps, child + k)[parent] for k in range(1 + is_shared)]
+                        windows = [group.of(taps, each)[parent] for each in children]
                         entries = _run_at(self._filtered[parent], run.first_entry)
-                        self._filter_run(patch, partial(_taps_at, windows, own_lanes), entries)
+                        self._filter_run(patch, partial(_taps_at, windows, child_lanes), entries)
 
     def filtered(self, child: Int, parent: Int, taps: Buffer) -> InMemory:
         """With a scalar pose, the view starts early. The pose's other entries are never read."""
@@ -98,11 +99,11 @@ def _run_at(entries: Buffer, start: Int) -> Buffer:
     return entries.reshape(-1)[start].reshape(LANES)
 
 
-def _taps_at(windows: list[Buffer], own_lanes: Int, point: int) -> Block:
-    """One child's taps, or in the lanes after its own those of the next child."""
-    own, *following = (window[point].load() for window in windows)
+def _taps_at(windows: list[Buffer], child_lanes: Int, point: int) -> Block:
+    """One child's taps, or after the first `child_lanes` those of the next child."""
+    taps, *following = (window[point].load() for window in windows)
     if not following:
-        return own
+        return taps
     return [
-        where(range(LANES), "<", own_lanes, *pair) for pair in zip(own, *following, strict=True)
+        where(range(LANES), "<", child_lanes, *pair) for pair in zip(taps, *following, strict=True)
     ]

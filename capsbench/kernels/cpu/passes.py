@@ -64,8 +64,8 @@ class Pass:
             (work, arguments[span], [(addresses[z.number], 4 * math.prod(z.shape)) for z in zeroed])
             for work, span, zeroed in self._launches
         ]
-        for work, own, blocks in ready:
+        for work, values, blocks in ready:
             for address, size in blocks:
                 ctypes.memset(address, 0, size)
-            launch(work, own)
+            launch(work, values)
         return tensors

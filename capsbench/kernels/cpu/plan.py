@@ -61,8 +61,9 @@ class KernelPlan:
             sources = [capsules[number] for number in layer.sources]
             self._operands.append(Operands(constants, weights, sources, capsules[-1]))
             self.forward.add(*layer.prepare(self._operands[-1]))
-            for number in () if training else set(layer.sources) - later:
-                self.forward.release(capsules[number])
+            if not training:
+                for number in set(layer.sources) - later:
+                    self.forward.release(capsules[number])
 
     @cached_property
     def backward(self) -> tuple[Pass, list[Place | None]]:
@@ -78,7 +79,8 @@ class KernelPlan:
                 if source not in gradients:
                     is_input = number < self._inputs
                     gradients[source] = (backward.new if is_input else backward.reuse)(source.shape)
-                    zeroed += [] if number in layer.overwrites else [gradients[source]]
+                    if number not in layer.overwrites:
+                        zeroed.append(gradients[source])
                 elif number in layer.overwrites:
                     raise ValueError("a layer would overwrite the gradient from a later layer")
             gradients |= {weight: backward.new(weight.shape) for weight in operands.weights}
@@ -99,9 +101,9 @@ class KernelPlan:
 class _Planned(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: KernelPlan, *operands: Tensor) -> Tensor:
-        *kept, output = plan.forward.run(operands)
+        *saved, output = plan.forward.run(operands)
         ctx.plan = plan
-        ctx.save_for_backward(*kept)
+        ctx.save_for_backward(*saved)
         return output
 
     @staticmethod
@@ -109,4 +111,4 @@ class _Planned(torch.autograd.Function):
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         backward, places = ctx.plan.backward
         tensors = backward.run([*ctx.saved_tensors, outer])
-        return None, *(place and tensors[place.number] for place in places)
+        return None, *(tensors[place.number] if place else None for place in places)

@@ -32,17 +32,14 @@ def primary_kernel(address: Int, spec: LayerSpec, backward: bool, channels: int)
     weights, output, (pixels_at, *shape) = arguments.take(3), arguments.image(), arguments.take(3)
     images = Buffer.floats(pixels_at, -1, channels, *shape)
     scratch = Scratch(scratch_address, output.types * spec.input_entries)
-    stage, ahead = (
-        _Primary(spec, scratch, channels),
-        Lookahead(scratch, output.types * spec.input_entries),
-    )
+    stage = _Primary(spec, scratch, channels)
+    ahead = Lookahead(scratch, output.types * spec.input_entries)
     with scratch.opened():
         for tile in tiles(output, *rows):
             for channel in loop(channels):
                 stage.gather(tile, images[tile.sample, channel], channel)
-            pixels = tile.pixels(
-                output, scratch.zeros if backward else scratch.discard, spec.input_entries
-            )
+            outside = scratch.zeros if backward else scratch.discard
+            pixels = tile.pixels(output, outside, spec.input_entries)
             with ahead.aimed_at(following := tile.following(output), output.types):
                 ahead.add(output, following.region())
             for kind in loop(output.types):

@@ -58,15 +58,12 @@ class _Layer:
         self._column_scales = scratch.vectors(self._coupled, self._children, spec.pose_size)
         self._coordinates = scratch.vectors(spec.pose_size, 2)
         self._lookahead = Lookahead(scratch, 4 * sum(pairs) * spec.entries)
-        self._pairs = own = PairWeights(
-            spec, self._window.taps(spec), pairs, weights, gradients, scratch
-        )
-        self._weights, self._totals, self._columns = own.weights, own.totals, own.columns
-        self._lane_sums = scratch.vectors(self._columns.bias.stop)
+        self._pairs = PairWeights(spec, self._window.taps(spec), pairs, weights, gradients, scratch)
+        self._lane_sums = scratch.vectors(self._pairs.columns.bias.stop)
 
     def run(self) -> Int:
         margin, width = self._window.margin, self._output.width
-        beyond, after = margin * TILE_COLUMNS, margin * self._backward
+        beyond, after = margin * TILE_COLUMNS, margin if self._backward else 0
         with self._scratch.opened():
             self._window.start()
             self._pairs.start()
@@ -96,7 +93,7 @@ class _Layer:
     def _look_ahead(self, tile: Tile) -> None:
         tile, ahead = tile.following(self._output), self._lookahead
         # For each parent: while filtering, in each pass over its votes, and at its output.
-        fetches = self._window.fetches + self._children * (1 + self._backward) + 1
+        fetches = self._window.fetches + self._children * (2 if self._backward else 1) + 1
         with ahead.aimed_at(tile, self._output.types * fetches):
             inputs, gradients = self._window.regions(tile)
             for source in self._sources():
@@ -107,22 +104,23 @@ class _Layer:
 
     def _run_group(self, tile: Tile, first: Int) -> None:
         group = Group(first, parents := (self._output.types - first).at_most(self._group))
-        self._window.filter(tile, self._sources(), group, self._weights.window, self._lookahead)
+        windows = self._pairs.weights.window
+        self._window.filter(tile, self._sources(), group, windows, self._lookahead)
         for start in loop(first, first + parents, self._coupled):
             self._router.route(self._coupled, partial(self._cast, first, start))
             if self._backward:
                 self._backpropagate(tile, first, start)
             else:
                 self._emit(tile, start)
-        for child in loop(self._children) if self._backward else ():
-            taps, totals = (group.of(each, child) for each in (self._weights.window, self._totals))
-            self._window_back.backpropagate(
-                tile, child, parents, taps, totals, self._columns.window
-            )
+        if self._backward:
+            for child in loop(self._children):
+                taps, totals = group.of(windows, child), group.of(self._pairs.totals, child)
+                place = self._pairs.columns.window
+                self._window_back.backpropagate(tile, child, parents, taps, totals, place)
 
     def _votes(self, child: Int, first: Int, start: Int, parent: Int) -> Votes:
         """Of a parent counted from `start`, in the group that begins at `first`."""
-        weights = Weights(*(buffer[child, start + parent] for buffer in self._weights))
+        weights = Weights(*(buffer[child, start + parent] for buffer in self._pairs.weights))
         filtered = self._window.filtered(child, start + parent - first, weights.window)
         scales = self._column_scales[parent, child]
         return Votes(self._spec, weights, filtered, scales, self._coordinates)
@@ -144,7 +142,7 @@ class _Layer:
             outer = self._router.outer[parent, 0 : self._spec.output_entries]
             load_across(of_type(pixels, start + parent), outer)
         self._router.backpropagate(self._coupled)
-        sums = Weights(*(self._lane_sums[place] for place in self._columns))
+        sums = Weights(*(self._lane_sums[place] for place in self._pairs.columns))
         for parent in loop(self._coupled):
             for child in loop(self._children):
                 self._lookahead.fetch()
@@ -152,4 +150,4 @@ class _Layer:
                 votes.backpropagate(partial(self._router.vote_gradient, parent, child), sums)
                 fence()
                 by_lane = [*self._lane_sums.load(), *votes.filtered.tap_sums()]
-                add_lane_sums(self._totals[child, start + parent, 0 : len(by_lane)], by_lane)
+                add_lane_sums(self._pairs.totals[child, start + parent, 0 : len(by_lane)], by_lane)

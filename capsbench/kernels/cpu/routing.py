@@ -132,14 +132,16 @@ class Router:
     def _sum_votes(self, iteration: int, parent: Int, block: Children, part: Part) -> None:
         sums, weight = self._sums[iteration, parent], partial(self._coupling, iteration, parent)
         total = self._add_votes(sums[part.entries], block, self.votes[parent], part, weight)
-        if is_kept := self._backward or iteration == self._last:
+        if is_stored := self._backward or iteration == self._last:
             sums[part.entries].store(total)
         self._factors[iteration, parent, part.number].store(part.activation.factor(total))
-        for several in branches(self._several_blocks) if iteration < self._last else ():
+        if iteration == self._last:
+            return
+        for several in branches(self._several_blocks):
             if not several:
                 # A single block's sum is complete, and still in registers.
                 self._store_dots(parent, block, part, total, self._dots[iteration])
-            elif not is_kept:
+            elif not is_stored:
                 sums[part.entries].store(total)
 
     def _factor(self, iteration: int, parent: Int, part: Part) -> Vector:

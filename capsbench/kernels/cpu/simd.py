@@ -35,8 +35,8 @@ def _operator(instruction: str, swap: bool = False, **options: Any) -> Callable[
     def apply(self: Any, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             return NotImplemented
-        operands = [self.ir, self.of(other).ir][:: -1 if swap else 1]
-        return type(self)(getattr(BUILDER.get(), instruction)(*operands, **options))
+        left, right = (self.of(other), self) if swap else (self, self.of(other))
+        return type(self)(getattr(BUILDER.get(), instruction)(left.ir, right.ir, **options))
 
     return apply
 

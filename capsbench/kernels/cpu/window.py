@@ -35,8 +35,9 @@ class SlidingWindow(Filtering):
 
     def start(self) -> None:
         """Zero the gradients. From then on, `scatter` leaves zeros behind."""
-        for index in loop(math.prod(self._gradients.shape)) if self._backward else ():
-            self._gradients.reshape(-1)[index].store(0)
+        if self._backward:
+            for index in loop(math.prod(self._gradients.shape)):
+                self._gradients.reshape(-1)[index].store(0)
 
     def _blocks(self, rings: Buffer, child: Int, number: Int) -> list[Buffer]:
         """A child's blocks with this number, by run. They are interleaved, point by point."""

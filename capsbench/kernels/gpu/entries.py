@@ -79,8 +79,5 @@ def multiply(left: tl.tuple, right: tl.tuple, size: tl.constexpr) -> tl.tuple:
     product = []
     for row in tl.static_range(size):
         for column in tl.static_range(size):
-            total = left[row * size] * right[column]
-            for inner in tl.static_range(1, size):
-                total += left[row * size + inner] * right[inner * size + column]
-            product += [total]
+            product += [dot(left[row * size : (row + 1) * size], right[column::size])]
     return product

@@ -32,8 +32,8 @@ class _FusedLayer(torch.autograd.Function):
         ctx.save_for_backward(*tensors)
         with torch.cuda.device_of(tensors[0]):
             stages = _stages(tensors, spec)
-            ctx.kept = stages if trains and stages.is_worth_keeping else None
-            return stages.output(keep=ctx.kept is not None)
+            ctx.stages = stages if trains and stages.is_worth_keeping else None
+            return stages.output(keep=ctx.stages is not None)
 
     @staticmethod
     @once_differentiable
@@ -41,5 +41,7 @@ class _FusedLayer(torch.autograd.Function):
         with torch.cuda.device_of(outer):
             # The gradients overwrite what was kept, so a second backward pass starts afresh.
             saved = ctx.saved_tensors
-            stages, ctx.kept = ctx.kept or _stages(saved, ctx.spec), None
+            stages, ctx.stages = ctx.stages, None
+            if stages is None:
+                stages = _stages(saved, ctx.spec)
             return None, None, *stages.gradients(outer, of_sources=any(ctx.needs_input_grad[6:]))

@@ -159,14 +159,8 @@ def primary_layer(
     """Equal to `reference.primary_layer`, which also serves when images need a gradient."""
     if images.requires_grad:
         return reference.primary_layer(images, filters, biases, matrices, spec)
-    (batch, channels, height, width), types = images.shape, len(matrices)
-    features = types * spec.appearance_size**2
-    wanted = [
-        (batch, channels, height, width),
-        (features, channels, PRIMARY_WINDOW, PRIMARY_WINDOW),
-        (features,),
-        (types, *spec.pair_shapes.appearance),
-    ]
+    batch, channels, height, width = images.shape
+    wanted = [(batch, channels, height, width), *spec.primary_shapes(len(matrices), channels)]
     require_shapes(operands := [images, filters, biases, matrices], wanted, images.device)
     return _FusedPrimary.apply(spec, *(operand.contiguous() for operand in operands))
 
@@ -200,14 +194,14 @@ class _FusedPrimary(torch.autograd.Function):
         named, count = _named(ctx.spec, ctx.saved_tensors), ctx.spec.appearance_size**2
         tiles, types, channels = named["tiles"], named["types"], named["channels"]
         runs, rows = triton.cdiv(tiles, TILES_PER_WARP.value), channels * PRIMARY_WINDOW
-        own = launch.allocate(outer, 2, types, tiles, count, LANES.value)
+        by_tile = launch.allocate(outer, 2, types, tiles, count, LANES.value)
         taps = launch.allocate(outer, runs, types, rows * PRIMARY_WINDOW, count, LANES.value)
-        named["feature_gradients"] = own[0]
+        named["feature_gradients"] = by_tile[0]
         named.update(planes=outer.permute(0, 3, 4, 1, 2).contiguous(), backward=True)
         with torch.cuda.device_of(outer):
-            launch.launch(primary_capsules, tiles * types, 1, named | {"partials": own[1]})
+            launch.launch(primary_capsules, tiles * types, 1, named | {"partials": by_tile[1]})
             items = runs * types * rows
             launch.launch(primary_filter_gradients, items, 1, named | {"partials": taps})
-        biases, matrices = own.sum(2).sum(-1)
+        biases, matrices = by_tile.sum(2).sum(-1)
         filters = taps.sum(0).sum(-1).mT.reshape_as(named["filters"])
         return None, None, filters, biases.flatten(), matrices.reshape_as(named["matrices"])

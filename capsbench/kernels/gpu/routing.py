@@ -9,7 +9,7 @@ that activate the sums before that iteration. The other records have one value f
 pixel: `couplings` by iteration, `dots` by iteration and matrix, and `logits`.
 
 The grid's parts share out the children. With several, a launch runs one iteration, and each part
-writes its own share of the result to `shares`. With one, `shares` is where the results belong.
+writes its share of the result to `shares`. With one, `shares` is where the results belong.
 """
 
 import triton
@@ -166,14 +166,14 @@ def route_back(
     sizes = (columns, strips, height, width)
     pixel = find_pixel(inputs, tile // ROWS, tile % ROWS, lane, sizes, capsule)
     weights = (pose, appearance, bias)
-    own = tile_offset(parent, tiles, tile, capsule.entries) + lane
+    sum_offset = tile_offset(parent, tiles, tile, capsule.entries) + lane
     sums_stride = tile_offset(parents, tiles, 0, capsule.entries)
-    shares += own + tl.program_id(1) * sums_stride
+    shares += sum_offset + tl.program_id(1) * sums_stride
     record_stride = tile_offset(children * parents, tiles, 0, 1)
 
     for step in range(stop - first):
         iteration = stop - 1 - step
-        earlier = own + (iteration - 1) * sums_stride
+        earlier = sum_offset + (iteration - 1) * sums_stride
         factors_at = sum_factors + tile_offset(iteration * parents + parent, tiles, tile, 2)
         factors = load_entries(factors_at + lane, 2)
         outer = load_capsule(sum_gradients + earlier + sums_stride, capsule)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from triton import cdiv
 
 from capsbench.kernels.gpu import launch
 from capsbench.kernels.gpu.boundary import activate_parents, pack_children
@@ -19,7 +20,7 @@ ENTRY_PARTS = 3
 """The window stage shares a column's entries among this many warps, to fill the device."""
 FULL_WARPS, LEAST_CHILDREN = 2048, 4
 """Routing shares a parent's children among warps until it has so many, each with at least these."""
-MOST_KEPT_BYTES = 2**28
+MOST_SAVED_BYTES = 2**28
 """Larger filtered entries are computed again in the backward pass, so that large batches fit."""
 
 _STRIDES = ("batch_stride", "y_stride", "x_stride", "type_stride", "entry_stride")
@@ -27,10 +28,6 @@ _STRIDES = ("batch_stride", "y_stride", "x_stride", "type_stride", "entry_stride
 
 def _strided(capsules: Tensor) -> dict[str, Any]:
     return {"strided": capsules, **dict(zip(_STRIDES, capsules.stride(), strict=True))}
-
-
-def _count(total: int, each: int) -> int:
-    return -(-total // each)
 
 
 class Stages:
@@ -44,9 +41,9 @@ class Stages:
         batch, input_height, input_width = sources[0].shape[:3]
         height, width = spec.output_size(input_height), spec.output_size(input_width)
         self._batch, self._image = batch, (height, width)
-        strips = _count(height, STRIP_ROWS)
-        self._blocks = _count(batch * strips * width, LANES.value)
-        self._input_blocks = _count(batch * strips * input_width, LANES.value)
+        strips = cdiv(height, STRIP_ROWS)
+        self._blocks = cdiv(batch * strips * width, LANES.value)
+        self._input_blocks = cdiv(batch * strips * input_width, LANES.value)
         self._tiles = self._blocks * STRIP_ROWS
         self._input_tiles = self._input_blocks * input_strip_rows(spec)
         # Kernels take their arguments from here by name. Stages add the buffers that they fill.
@@ -74,7 +71,7 @@ class Stages:
         """A single tap has no filtered entries, and with few children the sums outweigh them."""
         size = 4 * self._children * self._parents * self._tiles * self._spec.entries * LANES.value
         pays = self._spec.taps_per_output > 1 and self._children > self._spec.iterations
-        return pays and size <= MOST_KEPT_BYTES
+        return pays and size <= MOST_SAVED_BYTES
 
     def output(self, keep: bool) -> Tensor:
         """The parents, with x as the fastest axis in memory, so that accesses coalesce."""
@@ -137,7 +134,7 @@ class Stages:
         self._named.update(value_rows=rows, value_width=width)
 
     def _filter(self, **named: Any) -> None:
-        groups = _count(self._parents, self._named["stencil"].group)
+        groups = cdiv(self._parents, self._named["stencil"].group)
         self._launch(filter_windows, self._children * self._blocks * groups, ENTRY_PARTS, **named)
 
     def _pass(self, kernel: Any, iterations: range, **named: Any) -> None:
@@ -147,7 +144,7 @@ class Stages:
         runs = [iterations] if parts == 1 else [range(index, index + 1) for index in iterations]
         for run in runs if kernel is route else reversed(runs):
             if kernel is route:
-                result = self._named["sums"][run.start * self._named["record"]]
+                result = self._named["sums"][run.start if self._named["record"] else 0]
             else:
                 result = self._named["sum_gradients"][run.start - 1]
             shares = self._allocate(parts, *result.shape) if parts > 1 and named["add"] else result
@@ -160,8 +157,8 @@ class Stages:
     def _route(self, record: bool) -> Tensor:
         iterations, entries = self._spec.iterations, self._spec.entries
         by_pair = (self._children, self._parents, self._tiles * LANES.value)
-        kept = iterations if record else 1
-        sums = self._add("sums", kept, self._parents, self._tiles, entries, LANES.value)
+        stored = iterations if record else 1
+        sums = self._add("sums", stored, self._parents, self._tiles, entries, LANES.value)
         self._add("sum_factors", iterations, self._parents, self._tiles, 2, LANES.value)
         logits = self._add("logits", *by_pair)
         couplings = self._add("couplings", iterations, *by_pair)
@@ -218,6 +215,6 @@ class Stages:
     def _source_gradients(self) -> Sequence[Tensor]:
         stencil, entries = stencil_form(self._spec, backward=True), self._spec.entries
         planes = self._allocate(self._batch, self._children, entries, *self._sources[0].shape[1:3])
-        items = self._children * _count(entries, stencil.group) * self._input_blocks
+        items = self._children * cdiv(entries, stencil.group) * self._input_blocks
         self._launch(gather_child_gradients, items, planes=planes, stencil=stencil)
         return planes.permute(0, 3, 4, 1, 2).split([s.shape[3] for s in self._sources], 3)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from capsbench.kernels.gpu.entries import load_entries, multiply, scaled
+from capsbench.kernels.gpu.entries import dot, load_entries, multiply, scaled
 from capsbench.kernels.gpu.tiles import LANES, ROWS, locate, tile_offset
 from capsbench.kernels.spec import COLUMN_EPSILON
 
@@ -74,10 +74,7 @@ def load_filtered(
 def column_dots(left: tl.tuple, right: tl.tuple, size: tl.constexpr) -> tl.tuple:
     dots = []
     for column in tl.static_range(size):
-        total = left[column] * right[column]
-        for row in tl.static_range(1, size):
-            total += left[row * size + column] * right[row * size + column]
-        dots += [total]
+        dots += [dot(left[column::size], right[column::size])]
     return dots
 
 

@@ -108,9 +108,9 @@ def votes_back(
         tile = block * ROWS + row
         pixel = find_pixel(inputs, block, row, lane, sizes, capsule)
         matrix = load_filtered(inputs, pixel, child, pair, first, size * size, capsule)
-        own = tile_offset(parent, tiles, tile, capsule.entries) + lane + first * LANES
+        sum_offset = tile_offset(parent, tiles, tile, capsule.entries) + lane + first * LANES
         place = tile_offset(pair, tiles, tile, 1) + lane
-        records = (sums + own, sum_gradients + own, couplings + place, pulls + place)
+        records = (sums + sum_offset, sum_gradients + sum_offset, couplings + place, pulls + place)
         outer = _vote_gradient(records, strides, iterations, size * size)
         if of_pose:
             left, right = pose_operands(matrix, pose, pair, pixel, capsule)

@@ -219,9 +219,9 @@ def gather_child_gradients(
     groups: tl.constexpr = (stencil.entries + stencil.group - 1) // stencil.group
     blocks = input_tiles // stencil.rows
     child = item // blocks // groups
-    # The last group moves back to stay whole, and stores only the entries that are its own.
-    own_entry = item // blocks % groups * stencil.group
-    first_entry = tl.minimum(own_entry, stencil.entries - stencil.group)
+    # The last group moves back to stay whole, and stores only the entries that no other group has.
+    first_stored = item // blocks % groups * stencil.group
+    first_entry = tl.minimum(first_stored, stencil.entries - stencil.group)
     strip, x, exists = locate(item % blocks, lane, input_columns, input_width)
     places = _patch_places(strip, x, strips, width, stencil)
 
@@ -240,7 +240,7 @@ def gather_child_gradients(
 
     plane = ((strip // strips).to(tl.int64) * children + child) * stencil.entries + first_entry
     for member in tl.static_range(tl.constexpr(stencil.group)):
-        store = live & exists & (first_entry + member >= own_entry)
+        store = live & exists & (first_entry + member >= first_stored)
         for row in tl.static_range(tl.constexpr(stencil.rows)):
             y = strip % strips * stencil.rows + row
             place = ((plane + member) * input_height + y) * input_width + x

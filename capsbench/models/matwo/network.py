@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsbench.kernels.backends import REFERENCE, Backend, fused_backend
+from capsbench.kernels.backends import REFERENCE, CapsuleBackend, fused_backend
 from capsbench.kernels.reference import class_scores, unit_columns
 from capsbench.kernels.spec import PRIMARY_WINDOW, LayerSpec, Link, Weights
 from capsbench.models.capsules.layouts import lowest_layer, sources
@@ -40,7 +40,7 @@ class CapsuleLayer(nn.Module):
         pose = unit_columns(self.pose) if original else self.pose
         return Weights(self.window, pose, self.appearance, self.bias)
 
-    def forward(self, sources: list[Tensor], backend: Backend) -> Tensor:
+    def forward(self, sources: list[Tensor], backend: CapsuleBackend) -> Tensor:
         return backend.capsule_layer(sources, self.weights(), self.spec)
 
 
@@ -77,7 +77,7 @@ class MatwoCapsNet(nn.Module):
         self.decoder = Decoder(widths) if widths else None
 
     @property
-    def backend(self) -> Backend:
+    def backend(self) -> CapsuleBackend:
         if self.settings.kernel == "reference":
             return REFERENCE
         weights = self.primary_matrices
@@ -98,14 +98,14 @@ class MatwoCapsNet(nn.Module):
 
     def _last_capsules(self, images: Tensor) -> Tensor:
         """In one call of the backend, unless that would pass over a user's change to a layer."""
-        whole, modules = self.backend.network, list(filter(_is_plain, self.layers))
-        if whole is None or images.requires_grad or len(modules) < len(self.layers):
+        network, modules = self.backend.network, list(filter(_is_plain, self.layers))
+        if network is None or images.requires_grad or len(modules) < len(self.layers):
             return deque(self._capsules(images), maxlen=1).pop()
         (images, *weights), links = self._primary_operands(images), list[Link]()
         for numbers, module in zip(sources(self.layout), modules, strict=True):
-            weights += (own := module.weights())
-            links.append(Link(module.spec, own.bias.shape[-1], numbers))
-        return whole(images, weights, self.capsule, tuple(links))
+            weights += (layer_weights := module.weights())
+            links.append(Link(module.spec, layer_weights.bias.shape[-1], numbers))
+        return network(images, weights, self.capsule, tuple(links))
 
     def _scores(self, last: Tensor) -> Tensor:
         if not self.layout[-1].spec.scores:

@@ -1,6 +1,6 @@
 """U-Net Res: the convolutional baseline."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsbench.kernels.backends import TORCH, Choice, fused_unet_backend
-from capsbench.kernels.residual import BlockWeights
+from capsbench.kernels.backends import TORCH, Backend, checked_backend
+from capsbench.kernels.selfcheck import module_error
 from capsbench.models.outputs import LogitNetwork, Outputs
 from capsbench.models.unet_res.settings import UNetRes
 
@@ -61,35 +61,43 @@ class ResidualUNet(LogitNetwork):
         return [self.head(features)]
 
     @property
-    def backend(self) -> Choice:
+    def backend(self) -> Backend:
         weights = self.head.weight
         is_plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
         fits = is_plain and weights.is_cpu and weights.dtype == torch.float32
-        return fused_unet_backend() if fits else TORCH
+        return _fused_backend() if fits else TORCH
 
     def outputs(self, images: Tensor) -> Outputs:
         """What capsbench trains and predicts with: the fused layers, where there are any.
 
         They read only the weights, so `forward` leaves them out: a user may have changed a layer.
         """
-        layers = self if self.backend.name == TORCH.name else _fused_layers(self)
-        return Outputs(ResidualUNet.logits(layers, images), are_logits=True)
+        is_fused = self.backend.name != TORCH.name
+        heads = _fused_logits(self, images) if is_fused else self.logits(images)
+        return Outputs(heads, are_logits=True)
 
 
-def _fused_layers(network: Any) -> Any:
-    """Stands in for the network in `logits`, with a fused function for each of its modules."""
+def _fused_logits(network: ResidualUNet, images: Tensor) -> list[Tensor]:
+    """Run `logits` on a stand-in for the network, with a fused function for each module."""
     from capsbench.kernels.cpu.unet.layers import expand, residual_block
 
-    def block(module: Any) -> partial[Tensor]:
-        (first, early, _, second, late), shortcut = module.body, module.shortcut
-        body = first.weight, early.weight, early.bias, second.weight, late.weight, late.bias
-        weights = BlockWeights(*body, shortcut.weight, shortcut.bias)
-        return partial(residual_block, weights=weights, stride=shortcut.stride[0])
-
-    return SimpleNamespace(
-        stem=block(network.stem),
-        encoder=map(block, network.encoder),
-        ups=[partial(expand, weights=up.weight, biases=up.bias) for up in network.ups],
-        decoder=map(block, network.decoder),
-        head=partial(expand, weights=network.head.weight.transpose(0, 1), biases=network.head.bias),
+    stand_in: Any = SimpleNamespace(
+        stem=partial(residual_block, network.stem),
+        encoder=[partial(residual_block, block) for block in network.encoder],
+        ups=[partial(expand, up) for up in network.ups],
+        decoder=[partial(residual_block, block) for block in network.decoder],
+        head=partial(expand, network.head),
     )
+    return ResidualUNet.logits(stand_in, images)
+
+
+@cache
+def _fused_backend() -> Backend:
+    """The fused layers' reference is a small network of torch's layers."""
+
+    def check() -> Backend:
+        with torch.device("meta"):
+            network = ResidualUNet(UNetRes((3, 5)), classes=2)
+        return Backend("fused-cpu", error=module_error(_fused_logits, ResidualUNet.logits, network))
+
+    return checked_backend(check, TORCH, "cpu")

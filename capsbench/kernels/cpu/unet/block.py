@@ -1,5 +1,7 @@
 """A residual block, and a plain convolution, forward and backward on NumPy arrays."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from capsbench.kernels.cpu.jit import native
@@ -13,9 +15,22 @@ from capsbench.kernels.cpu.unet.planes import (
     dot,
     weight_gradient,
 )
-from capsbench.kernels.residual import NORM_EPSILON, BlockWeights
 
+NORM_EPSILON = 1e-5
 ZERO = np.float32(0)
+
+
+class BlockWeights(NamedTuple):
+    """Two 3x3 convolutions, each with an instance norm, beside a 1x1 convolution."""
+
+    first: Array
+    first_scale: Array
+    first_shift: Array
+    second: Array
+    second_scale: Array
+    second_shift: Array
+    shortcut: Array
+    shortcut_bias: Array
 
 
 @native
@@ -78,7 +93,7 @@ def _rectify_back(outer: Array, rectified: Array) -> None:
 
 @native
 def block_forward(
-    images: Array, weights: BlockWeights[Array], stride: int, grid: Grid
+    images: Array, weights: BlockWeights, stride: int, grid: Grid
 ) -> tuple[Array, tuple[Array, ...]]:
     """The block's output, and what `block_backward` needs."""
     inputs, shape = as_planes(images, stride, grid), (len(images), len(weights.first))
@@ -99,14 +114,14 @@ def block_forward(
 @native
 def block_backward(
     outer: Array,
-    kept: tuple[Array, ...],
-    weights: BlockWeights[Array],
+    saved: tuple[Array, ...],
+    weights: BlockWeights,
     stride: int,
     grid: Grid,
     size: tuple[int, int],
-) -> tuple[Array, BlockWeights[Array]]:
+) -> tuple[Array, BlockWeights]:
     """The gradients of the input, whose `size` is (0, 0) if it needs none, and of the weights."""
-    inputs, first, hidden, second, total, first_inverses, second_inverses = kept
+    inputs, first, hidden, second, total, first_inverses, second_inverses = saved
     late, early = as_planes(outer, 1, grid), blank(len(outer), outer.shape[1], grid)
     _rectify_back(late.ravel(), total.ravel())
     by_input = blank(len(outer) if size[0] else 0, inputs.shape[1], grid)

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from capsbench.kernels.cpu.jit import compiled
 from capsbench.kernels.cpu.unet.block import (
+    BlockWeights,
     block_backward,
     block_forward,
     expand_backward,
@@ -17,20 +18,25 @@ from capsbench.kernels.cpu.unet.block import (
 from capsbench.kernels.cpu.unet.planes import Array, Grid, grid_of
 from capsbench.kernels.cpu.unet.products import correlate_kernel, filter_kernel
 from capsbench.kernels.operands import CPU, require_shapes
-from capsbench.kernels.residual import BlockWeights, block_shapes
 
 
-def residual_block(images: Tensor, weights: BlockWeights[Tensor], stride: int) -> Tensor:
-    """Equal to `residual.residual_block`, for float32 tensors on the CPU."""
-    require_shapes(weights, block_shapes(images.shape[1], weights.first.shape[0]), CPU)
-    return _Block.apply(stride, images, *weights)
+def residual_block(block: Any, images: Tensor) -> Tensor:
+    """Equal to calling the network's `ResidualBlock`, for float32 tensors on the CPU."""
+    (first, early, _, second, late), shortcut = block.body, block.shortcut
+    weights = [first.weight, early.weight, early.bias, second.weight, late.weight, late.bias]
+    weights += [shortcut.weight, shortcut.bias]
+    inputs, outputs = images.shape[1], first.out_channels
+    shapes = [(outputs, inputs, 3, 3), (outputs,), (outputs,)]
+    shapes += [(outputs, outputs, 3, 3), (outputs,), (outputs,)]
+    require_shapes(weights, [*shapes, (outputs, inputs, 1, 1), (outputs,)], CPU)
+    return _Block.apply(shortcut.stride[0], images, *weights)
 
 
-def expand(images: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
-    """Equal to `residual.expand`, for a window of 1 or 2."""
-    window = min(weights.shape[2], 2)
-    require_shapes([weights], [(images.shape[1], biases.shape[0], window, window)], CPU)
-    return _Expand.apply(images, weights, biases)
+def expand(layer: Any, images: Tensor) -> Tensor:
+    """Equal to calling a 1x1 convolution, or a 2x2 transposed one of stride 2."""
+    weights, window = (layer.weight, 2) if layer.transposed else (layer.weight.transpose(0, 1), 1)
+    require_shapes([weights], [(images.shape[1], layer.bias.shape[0], window, window)], CPU)
+    return _Expand.apply(images, weights, layer.bias)
 
 
 @lru_cache(64)
@@ -58,8 +64,8 @@ class _Block(torch.autograd.Function):
         grid = _grid(-(-height // stride), -(-width // stride))
         operands = BlockWeights(*map(_array, weights)), stride, grid
         ctx.size = (height, width) if ctx.needs_input_grad[1] else (0, 0)
-        array, kept = block_forward(_array(images), *operands)
-        ctx.save_for_backward(_holding(kept, *operands), *weights)
+        array, saved = block_forward(_array(images), *operands)
+        ctx.save_for_backward(_holding(saved, *operands), *weights)
         return torch.from_numpy(array)
 
     @staticmethod

@@ -154,7 +154,7 @@ def weight_gradient(outer: Array, inputs: Array, window: int, stride: int, grid:
         _run(grid.correlate_kernel, np.array((*left, *right, np.int64(totals.ctypes.data))))
     gradient = np.empty((outputs, offsets.size), np.float32)
     for output in range(outputs):
-        own, row = totals[output // OUTPUTS_AT_ONCE], output % OUTPUTS_AT_ONCE
+        block, row = totals[output // OUTPUTS_AT_ONCE], output % OUTPUTS_AT_ONCE
         for place in range(offsets.size):
-            gradient[output, place] = own[place // WEIGHTS_AT_ONCE, row, place % WEIGHTS_AT_ONCE]
+            gradient[output, place] = block[place // WEIGHTS_AT_ONCE, row, place % WEIGHTS_AT_ONCE]
     return gradient.reshape((outputs, channels, window, window))
