@@ -30,7 +30,7 @@ class Step:
         lr: float,
         group: WorkerGroup = ALONE,
     ) -> None:
-        device, frames = examples.images.device, len(examples.images)
+        device, frames = examples.device, len(examples.images)
         self._segmenter, self._group, self._ignores = segmenter, group, examples.ignores
         self._loss = LOSSES[loss] if isinstance(loss, str) else UsersLoss(loss, examples.classes)
         self._total_steps, self._schedule = train.total_steps(frames), build_schedule(train, frames)

@@ -54,8 +54,9 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     # The stored weights give the stored masks, and those give the stored scores.
     row = pl.read_parquet(tmp_path / "runs/demo/frames.parquet").row(0, named=True)
     trial = tmp_path / "runs/_store" / row["trial"]
-    stored = TrialFolder(trial).model()
-    trained = TrainedModel.load(stored, Matwo(shape=(2, 3)), torch.device("cpu"))
+    trained = TrainedModel.load(
+        TrialFolder(trial).model(), Matwo(shape=(2, 3)), torch.device("cpu")
+    )
     image, truth = (np.array(Image.open(data / kind / "p0_0.png")) for kind in ("images", "masks"))
     mask = np.load(trial / f"masks-{row['evaluation']}.npz")["arr_0"]
     assert np.array_equal(segment([image.astype("f4") / 255], [Member(trained)])[0], mask)

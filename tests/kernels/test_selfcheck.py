@@ -6,12 +6,10 @@ from conftest import report_text, run_in_process
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from capsbench import build_model
+from capsbench.bench.rings import RingTraining
 from capsbench.kernels import backends, reference, selfcheck
 from capsbench.kernels.cpu import layer
 from capsbench.kernels.spec import LayerSpec
-from capsbench.training.batches import draw_batches
-from capsbench.training.examples import Examples
-from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 from capsbench.training.step import Step
 
@@ -68,10 +66,9 @@ def test_the_check_works_during_inference_and_draws_no_random_numbers():
 
 def stepper(settings, loss, device):
     torch.manual_seed(0)
-    images = torch.rand(5, 1, 16, 16).to(device)
-    train, examples = Train(steps=30, size=16, batch=2), Examples(images, (3 * images).byte(), 3)
-    step = Step(Segmenter(build_model(settings, 3), train, images), examples, train, loss, 1e-3)
-    return step, draw_batches(train, examples, 0)
+    train, network = Train(steps=30, size=16, batch=2), build_model(settings, 3)
+    rings = RingTraining(network, train, 1e-3, torch.device(device))
+    return Step(rings.segmenter, rings.examples, train, loss, 1e-3), rings.batches()
 
 
 @pytest.mark.parametrize(("settings", "loss"), MODELS)

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from capsbench import build_model
-from capsbench.training.examples import Examples
+from capsbench.bench.rings import RingTraining
 from capsbench.training.optimisers import build_optimiser, optimiser_state, restore_optimiser
-from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 from capsbench.training.step import Step
 
@@ -64,11 +63,11 @@ def test_a_restored_optimiser_gives_the_same_bits(name):
 def test_a_step_is_freed_without_the_garbage_collector():
     """Which could run while another step's CUDA graph is being recorded."""
     optimiser_of(layers(), "adam")  # The first one imports modules, which hold its callers.
-    images, train = torch.rand(2, 1, 16, 16), Train(steps=2, size=16)
-    segmenter = Segmenter(build_model({"model": "unet_fast"}, 3), train, images)
+    train = Train(steps=2, size=16)
+    rings = RingTraining(build_model({"model": "unet_fast"}, 3), train, 1e-3, torch.device("cpu"))
     gc.disable()
     try:
-        step = Step(segmenter, Examples(images, images.byte(), 3), train, "dice_ce", 1e-3)
+        step = Step(rings.segmenter, rings.examples, train, "dice_ce", 1e-3)
         found = weakref.ref(step)
         del step
         assert found() is None

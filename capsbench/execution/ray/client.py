@@ -14,7 +14,6 @@ from capsbench.execution.events import Event
 from capsbench.execution.private import private_environment, require_reachable
 from capsbench.execution.resources import Resources
 from capsbench.execution.scratch import remove_run_folder, run_folder
-from capsbench.execution.tracking import Service as Service
 from capsbench.execution.tracking import Tracking
 from capsbench.planning.forecast import Cost
 from capsbench.planning.trials import Task
