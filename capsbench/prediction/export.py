@@ -111,6 +111,8 @@ def _exported(predictor: _Predictor) -> Any:
                 input_names=["image"],
                 output_names=["mask", "scores"],
                 dynamic_shapes=[{2: "height", 3: "width"}],
+                # The optimiser takes x + 1e-9 for x, and so turns guarded divisions into 0 / 0.
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
