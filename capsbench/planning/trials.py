@@ -73,7 +73,8 @@ class Trial:
     def id(self) -> str:
         """Settings that are off are left out, so that a new one changes no id until it is used."""
         method, train = self.settings["method"], self.settings["train"]
-        train = switched_on(train) | {"augment": switched_on(train["augment"])}
+        # The hash of the pixels is that of the grey images, whether the files were grey or not.
+        train = switched_on(train | {"grey": False}) | {"augment": switched_on(train["augment"])}
         settings = self.settings | {"method": switched_on(method), "train": train}
         return digest(NUMERICS_VERSION, settings, self.data_digests)
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -64,5 +65,5 @@ def test_the_command_needs_only_torch_and_says_why_there_is_no_gpu(tmp_path):
     )
     assert done.returncode == 1 and "attach gpu-check.json" in done.stderr, done.stderr
     report = json.loads((tmp_path / "gpu-check.json").read_text())
-    assert report["libraries"]["torch"] == torch.__version__
+    assert report["libraries"]["torch"] == version("torch")
     assert ["cannot use its GPU" in figure["fault"] for figure in report["figures"]] == [True]

@@ -36,7 +36,8 @@ def test_each_recipe_has_its_losses_and_rates(study):
 def test_a_method_overrides_the_study_which_overrides_the_recipe(study):
     train = "{size: 16, epochs: 3, warmup: null, augment: {rotate: 5}}"
     trials = first_trials(study(train=train, unet=UNET % ", train: {recipe: paper, steps: 7}"))
-    assert trials["unet"].train == Train(steps=7, size=16, augment=Augment(rotate=5))
+    paper = Train(steps=7, size=16, normalise="dataset", augment=Augment(rotate=5))
+    assert trials["unet"].train == paper
     own = trials["capsnet"].train
     assert (own.epochs, own.steps, own.warmup, own.augment.rotate) == (3, None, 100, 5)
     assert own.augment.gamma > 0

@@ -27,10 +27,10 @@ def lay_out(folder, image, mask, numbers=(1, 2, 10, 11)):
 
 def is_paired_rightly(dataset, count=4):
     truth = {image.tobytes(): mask for image, mask in map(ring, range(12))}
-    loaded = [loaded(case) for case in dataset.cases]
-    return len(loaded) == count and all(
+    pairs = [loaded(case) for case in dataset.cases]
+    return len(pairs) == count and all(
         np.array_equal(truth[np.rint(255 * image).astype("u1").tobytes()], mask)
-        for image, mask in loaded
+        for image, mask in pairs
     )
 
 

@@ -194,7 +194,7 @@ def test_a_job_stores_its_results_in_s3(study, data, tmp_path, head, environment
         assert_frame_equal(
             Results.open(locate(folder)).frames, run_in_process(path).frames, check_exact=True
         )
-        assert not locate(f"s3://lab/runs/_work{options}").glob("*")
+        assert not list(locate(f"s3://lab/runs/_work{options}").glob("*"))
     finally:
         server.stop()
     uploaded = Path(head.children()[0].cwd()).glob(

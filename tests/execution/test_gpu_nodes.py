@@ -126,6 +126,6 @@ def test_a_node_with_an_unusable_gpu_stops_the_run_and_gpus_0_hides_it(study, tm
         done = cli(*command, "--gpus", 0, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
         assert not run_folders(head.temporary)
-    probe, trial = (line.split() for line in log.read_text().splitlines())
+    probe, *_, trial = (line.split() for line in log.read_text().splitlines())
     assert "probe" in probe[0] and probe[2] == "''"
     assert "TrainingActor" in trial[0] and trial[2:] == ["''", "False"]
