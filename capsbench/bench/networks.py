@@ -65,7 +65,7 @@ def _model(shape: str, size: int) -> Matwo:
 
 
 def _compare(fused: Case, yardsticks: list[Case], seconds: float) -> Iterator[Figure]:
-    model, size, batch = fused.model, fused.train.size, fused.train.batch
+    model, size, batch = fused.model, fused.train.size, fused.train.batch_size
     where = torch.cuda.get_device_name() if fused.device == "cuda" else "one thread"
     group = f"{list(vars(model)['shape'])} at {size} x {size}, batch {batch}, {where}"
     cases = [fused, fused._replace(name="unet_res", model=matching_unet(model, CLASSES))]
@@ -94,7 +94,7 @@ def _cores() -> int:
 
 
 def _rates(case: Case, timing: Timing) -> list[tuple[str, float, str]]:
-    flop = 3 * case.train.batch * case.model.forward_flop(CLASSES, case.train.shape)
+    flop = 3 * case.train.batch_size * case.model.forward_flop(CLASSES, case.train.shape)
     rate = flop / timing.step_ms / 1e6
     rows = [("3 x forward FLOP a step", rate, "GFLOP/s")]
     if case.device == "cpu":

@@ -19,7 +19,7 @@ CLASSES = 3
 
 
 def ring_format(train: Train) -> CaseFormat:
-    return CaseFormat(View(), train.shape, CLASSES, CLASSES, train.labels == "soft")
+    return CaseFormat(View(), train.sampling(), CLASSES, CLASSES, train.labels == "soft")
 
 
 def rings(seeds: range, train: Train) -> list[PreparedCase]:

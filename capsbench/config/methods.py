@@ -51,7 +51,7 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
     def read(*paths: tuple[str, ...]) -> Train:
         given, where = layered(document, "train", ("methods", name), *paths)
         settings = read_train(given, where, finder, keys.depends_on)
-        if min(settings.shape) < 2**levels:
+        if settings.size != "auto" and min(settings.shape) < 2**levels:
             cause = (
                 f"must be at least {2**levels}, because {name} shrinks the image to "
                 f"1/{2 ** (levels - 1)} of its size and needs 2 pixels a side to remain"

@@ -8,6 +8,8 @@ import numpy as np
 
 from capsbench.geometry import Spacing
 
+MOST_VOXELS = 2**30
+
 
 class ScanFiles(NamedTuple):
     """Where a scan is stored, and what its dataset says of the size of its pixels."""

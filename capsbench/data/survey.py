@@ -21,7 +21,7 @@ from capsbench.hashing import digest
 from capsbench.threads import attempt_each
 
 # Raise this when a file would decode differently.
-VERSION = 5
+VERSION = 6
 # A thin ring in fewer of a volume's slices is only where they graze an organ.
 HOLLOW_SLICES = 0.25
 
@@ -41,6 +41,8 @@ class Survey(NamedTuple):
     """The pixels of each value."""
     solid_counts: tuple[int, ...]
     """The number of 2 x 2 blocks that each value fills. A blurred edge's values fill few."""
+    runs: tuple[tuple[int, ...], ...]
+    """For each axis, the number of unbroken runs along it that each value makes."""
     colours: tuple[int, ...]
     """The colour of each value, if the values are a palette's indices."""
     region_digest: str
@@ -89,7 +91,7 @@ def _survey(
     scan = read_scan(entry.files)
     mask = entry.annotation.read(entry.files.path, scan.geometry)
     values, counts = count_values(mask.values)
-    grey_digest = _hash(scan.grey)
+    ranks, grey_digest = _ranks(mask.values, values), _hash(scan.grey)
     thumbnails[grey_digest] = thumbnails_of(scan.grey)
 
     slices = mask.values.reshape(-1, *scan.geometry.plane)
@@ -108,8 +110,9 @@ def _survey(
         values=tuple(values.tolist()),
         counts=tuple(counts.tolist()),
         solid_counts=tuple((counts - _border_counts(slices, values)).tolist()),
+        runs=tuple(_runs(ranks, axis, len(values)) for axis in range(ranks.ndim)),
         colours=tuple(colours),
-        region_digest=_hash(_ranks(mask.values, values)),
+        region_digest=_hash(ranks),
         is_hollow=sum(map(is_hollow, regions)) > HOLLOW_SLICES * len(regions),
         marked_edge=float(edges.mean()) if edges.size else 0.0,
         contours_cross=mask.contours_cross,
@@ -128,6 +131,12 @@ def _border_counts(slices: np.ndarray, values: np.ndarray) -> np.ndarray:
     is_solid &= (corner == slices[:, :-1, 1:]) & (corner == slices[:, 1:, 1:])
     others = np.concatenate([corner[~is_solid], slices[:, -1].ravel(), slices[:, :-1, -1].ravel()])
     return np.bincount(np.searchsorted(values, others), minlength=len(values))
+
+
+def _runs(ranks: np.ndarray, axis: int, count: int) -> tuple[int, ...]:
+    lines = ranks.swapaxes(0, axis)
+    ends = np.concatenate([lines[:-1][lines[:-1] != lines[1:]], lines[-1].ravel()])
+    return tuple(np.bincount(ends, minlength=count).tolist())
 
 
 def _ranks(mask: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Measure what a trial costs, by running a few moments of each of its parts."""
 
+import math
 import time
 import zlib
 from collections.abc import Callable
@@ -14,10 +15,11 @@ from capsbench.metrics.scoring import score_case
 from capsbench.planning.forecast import Cost
 from capsbench.planning.trials import Task, Trial
 from capsbench.plugins.running import running
+from capsbench.prediction.ensemble import Ensemble, Member, PreparedScan
+from capsbench.prediction.trained import TrainedModel
 from capsbench.preparation.cases import fit_preparation, prepare_case
-from capsbench.training.batches import draw_batches
+from capsbench.training.batches import draw_batches, training_examples
 from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
-from capsbench.training.examples import Examples
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
@@ -47,22 +49,23 @@ def probe(task: Task, worker: Worker, workers: int) -> Cost:
 
 def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
     device, memory = worker.device, MemoryMeter(worker.device)
-    train = replace(trial.train, batch=-(-trial.train.batch // workers))
+    train = replace(trial.train, batch=-(-trial.train.batch_size // workers))
     case = max(trial.training, key=lambda case: case.has_foreground)
     form = case_format(trial, [case])
     read_seconds = _mean_seconds(lambda: worker.read(case, trial.view), device, 0.02)
-    scan, mask = _few_slices(*worker.read(case, trial.view))
+    scan, mask = _few_slices(*worker.read(case, trial.view), trial)
     prepared, slices = prepare_case(scan, mask, form), scan.geometry.slices
     cases = [prepared] * max(train.batch, SLICES // slices)
     preparation = fit_preparation(cases, form, trial.normalisations)
     segmenter = Segmenter(trial.model.build(trial.classes), preparation, device, train.precision)
-    examples = Examples(cases, form, device)
+    examples = training_examples(cases, form, train, device)
     step = Step(segmenter, examples, train, trial.loss, trial.lr)
     batches = draw_batches(train, examples, segmenter.normaliser, 0)
-    validation = cases[: SLICES // slices]
+    validation = cases[: max(1, SLICES // slices)]
 
     def test() -> None:
-        validation_dice(segmenter, [prepared], trial.classes)
+        scans = [PreparedScan({trial.sampling: prepared.images}, prepared.geometry)]
+        list(Ensemble([Member(TrainedModel(trial.model, trial.classes, segmenter))]).segment(scans))
         # Scoring a true mask costs about as much as a trained network's.
         list(score_case(mask, mask, case))
 
@@ -81,10 +84,12 @@ def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
     )
 
 
-def _few_slices(scan: Scan, mask: np.ndarray) -> tuple[Scan, np.ndarray]:
+def _few_slices(scan: Scan, mask: np.ndarray, trial: Trial) -> tuple[Scan, np.ndarray]:
     """Of a volume, the slices with the most foreground, since empty ones cost nothing to score."""
     if not scan.geometry.is_volume:
         return scan, mask
-    chosen = np.sort(np.count_nonzero(mask, (1, 2)).argsort()[-SLICES:])
+    thinning = len(mask) / trial.sampling.shape_for(scan.geometry)[0]
+    count = math.ceil(trial.train.shape[0] * thinning) if trial.model.is_3d else SLICES
+    chosen = np.sort(np.count_nonzero(mask, (1, 2)).argsort()[-count:])
     geometry = replace(scan.geometry, shape=mask[chosen].shape)
     return Scan(scan.pixels[:, chosen], scan.grey[chosen], geometry), mask[chosen]

@@ -237,7 +237,9 @@ class Runner:
 
 
 def _require_batch_for(workers: int, backlog: Backlog) -> None:
-    batch = min((task.trial.train.batch for task in backlog.tasks if task.trains), default=workers)
+    batch = min(
+        (task.trial.train.batch_size for task in backlog.tasks if task.trains), default=workers
+    )
     if batch < workers:
         raise InputError(
             f"--workers {workers} splits each batch among {workers} workers, but train.batch is "

@@ -35,15 +35,14 @@ from capsbench.preparation.view import View
 from capsbench.store import formats, provenance, schemas
 from capsbench.store.location import Location
 from capsbench.store.trials import TrialStore
-from capsbench.training.batches import Batch, draw_batches
+from capsbench.training.batches import Batch, draw_batches, training_examples
 from capsbench.training.cuda import graph_faults, repeatable_float32
 from capsbench.training.distributed import ALONE, WorkerGroup
-from capsbench.training.examples import Examples
 from capsbench.training.loop import Training
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
-from capsbench.training.validation import validation_dice
+from capsbench.training.validation import monitored_part, validation_dice
 
 if TYPE_CHECKING:
     from capsbench.execution.ray.shipping import SharedCases
@@ -72,8 +71,13 @@ class Worker:
 
 
 def case_format(trial: Trial, cases: Sequence[Case]) -> CaseFormat:
-    planes, is_soft = len(cases[0].labelling.all_values), trial.train.labels == "soft"
-    return CaseFormat(trial.view, trial.train.shape, planes, trial.classes, is_soft)
+    # A whole volume would be too large with a plane for each class. Its patches get them instead.
+    is_large = bool(trial.train.patch) and cases[0].geometry.is_volume
+    planes, is_soft = (
+        len(cases[0].labelling.all_values),
+        trial.train.labels == "soft" and not is_large,
+    )
+    return CaseFormat(trial.view, trial.sampling, planes, trial.classes, is_soft)
 
 
 @repeatable_float32()
@@ -107,7 +111,7 @@ def _starting_segmenter(
     if trial.parent:
         parent = TrainedModel.load(store[trial.parent.id].model(), trial.model, device)
         network = parent.segmenter.network
-        preparation = replace(parent.preparation, size=trial.train.shape, scales=scales)
+        preparation = replace(parent.preparation, sampling=trial.sampling, scales=scales)
     else:
         network, form = trial.model.build(trial.classes), case_format(trial, trial.training)
         preparation = fit_preparation(cases, form, trial.normalisations, scales)
@@ -120,20 +124,22 @@ def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) 
         trial.train,
         case_format(trial, trial.training),
     )
-    cases = worker.prepared(trial.training, form, progress)
-    segmenter = _starting_segmenter(trial, cases, store, worker.device)
+    training_cases = worker.prepared(trial.training, form, progress)
+    segmenter = _starting_segmenter(trial, training_cases, store, worker.device)
     segmenter.register_forward_hook(lambda *_: progress.note_activity())
     kernel, kernel_fault = segmenter.kernel_in_use()
     if kernel_fault:
         progress.warn(kernel_fault)
 
-    examples = Examples(cases, form, worker.device)
+    examples = training_examples(training_cases, form, train, worker.device)
     step = Step(segmenter, examples, train, trial.loss, trial.lr, worker.group)
-    is_resized = train.validation == "resized"
+    is_resized = train.validation == "resized" and not train.patch
     form = form._replace(soft_labels=False) if is_resized else form
-    cases = worker.prepared(trial.validation, form, progress)
+    cases: Sequence[PreparedCase] = worker.prepared(trial.monitored, form, progress)
+    if train.patch:
+        cases = list(map(monitored_part, cases))
     validate = partial(validation_dice, segmenter, cases, trial.classes, is_resized)
-    stops = train.validation_steps(trial.training.slices)
+    stops = train.validation_steps(trial.inputs_a_pass)
     training = Training(segmenter, step, validate, stops, tests_best=train.weights == "best")
     _restore(training, trial, store, progress)
     batches = draw_batches(train, examples, segmenter.normaliser, trial.seed, training.done)
@@ -165,6 +171,9 @@ def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) 
         "hardware": provenance.hardware() | {"place": progress.place},
         "outcome": outcome,
     }
+    if train.precision == "auto":
+        # Predictions are then the same on every machine.
+        segmenter.precision = "float32"
     trained = TrainedModel(trial.model, trial.classes, segmenter)
     weights = trained.as_bytes(formats.LABELS | {"origin": trial.origin})
     with store.adding(trial.id) as folder:
@@ -182,7 +191,7 @@ def _history_table(training: Training) -> pl.DataFrame:
 
 def _restore(training: Training, trial: Trial, store: TrialStore, progress: Progress) -> None:
     """Go on from the trial's checkpoint, or else from where a shorter training's rate fell."""
-    last = trial.train.steps_before_decay(trial.training.slices)
+    last = trial.train.steps_before_decay(trial.inputs_a_pass)
     shorter = store.earlier_states(trial.lineage, last) if trial.lineage else []
     for location in (store.work.checkpoint(trial.id), *shorter):
         try:
@@ -207,7 +216,7 @@ def _run_steps(
             progress.warn(f"a checkpoint was not saved: {error}")
 
     progress.start(training.done)
-    saved, before_decay = time.monotonic(), trial.train.steps_before_decay(trial.training.slices)
+    saved, before_decay = time.monotonic(), trial.train.steps_before_decay(trial.inputs_a_pass)
     for done in training.run(batches):
         progress.advance(done)
         if training.history and (epoch := training.history[-1]).step == done:
@@ -237,7 +246,7 @@ def _evaluate(
                 raise StoppedError
             started = time.perf_counter()
             (mask,) = ensemble.segment(
-                [PreparedScan({trained.preparation.size: case.images}, case.geometry)]
+                [PreparedScan({trained.preparation.sampling: case.images}, case.geometry)]
             )
             seconds.append(time.perf_counter() - started)
             masks.append(_PackedMask(mask))

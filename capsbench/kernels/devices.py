@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 import warnings
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -142,3 +143,11 @@ def is_gpu_broken() -> bool:
     except RuntimeError:
         return True
     return False
+
+
+@cache
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies bfloat16 itself. Elsewhere it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

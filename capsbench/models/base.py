@@ -1,9 +1,9 @@
 """What every model provides. Planning reads models' settings without importing torch."""
 
-from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import Field, asdict, dataclass, field, fields
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from capsbench.errors import require
 
@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 MOST_LEVELS, MOST_WIDTH = 8, 4096
 
-Shape = tuple[int, int]
-"""Height and width."""
+Shape = tuple[int, ...]
+"""Height and width, after the depth for a 3D network."""
+Strides = tuple[tuple[int, ...], ...]
+"""For each level, by how much it shrinks each axis of the level before."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Model:
 
     channels: int = field(default=1, kw_only=True)
     """Of its input. The data sets it."""
+    dims: int | Literal["auto"] = field(default="auto", kw_only=True)
+    """Whether it takes 2D or 3D inputs. Without data to choose from, `auto` means 2."""
 
     network: ClassVar[str]
     """Its class in the `network.py` beside it, which takes these settings and the classes."""
@@ -32,6 +36,7 @@ class Model:
     paper_loss: ClassVar["LossName"] = "generalized_dice"
     """Each recipe's defaults. The standard recipe has one loss for all models."""
     has_bfloat16: ClassVar[bool] = True
+    has_3d: ClassVar[bool] = False
     is_per_image: ClassVar[bool] = False
     """Whether it treats an image the same in any batch, as batch norm and dropout do not."""
 
@@ -65,6 +70,19 @@ class Model:
         """The same network, built without fetching any pretrained weights."""
         return self
 
+    @property
+    def is_3d(self) -> bool:
+        return self.dims == 3
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        """Whether `precision: auto` trains it in bfloat16, on devices that are quick at that."""
+        return False
+
+    def for_patch(self, shape: Shape, spacing: Sequence[float]) -> "Model":
+        """Fill in the depth and the strides that suit inputs which were chosen from the data."""
+        return self
+
     def for_data(self, classes: int, shape: Shape) -> "Model":
         """Fill in what depends on the data. Raises `SettingError` if the model does not suit it."""
         return self
@@ -94,18 +112,43 @@ def study_fields(settings: Any) -> list[Field]:
     return [each for each in fields(settings) if not (is_model and each.name == "channels")]
 
 
-@cache
-def changed_settings(settings: Any) -> dict[str, Any]:
-    """The settings that differ from their defaults. A new one thus changes no id."""
-    return {
-        each.metadata.get("stored_as", each.name): (
-            changed_settings(value) if is_dataclass(type(value)) else value
-        )
-        for each in fields(settings)
-        if each.compare and (value := getattr(settings, each.name)) != each.default
-    }
-
-
 def require_levels(key: str, sizes: tuple[int, ...], largest: int) -> None:
     require(2 <= len(sizes) <= MOST_LEVELS, key, f"must list 2 to {MOST_LEVELS} levels")
     require(all(1 <= size <= largest for size in sizes), key, f"must be from 1 to {largest} each")
+
+
+def require_strides(strides: Strides | None, levels: int | None) -> None:
+    if strides is not None:
+        cause = "must list 2 or 3 numbers for each level, each of them 1 or 2"
+        is_valid = {len(each) for each in strides} in ({2}, {3})
+        require(is_valid and {s for each in strides for s in each} <= {1, 2}, "strides", cause)
+        require(
+            levels in (None, len(strides)), "strides", f"must list {levels} levels, as widths does"
+        )
+
+
+def planned_strides(shape: Shape, spacing: Sequence[float], most_levels: int) -> Strides:
+    """nnU-Net's rule: halve an axis while it has 8 voxels, and is not twice as coarse as another."""
+    sides, sizes, strides = list(shape), list(spacing), [(1,) * len(shape)]
+    while len(strides) < most_levels and max(sides) >= 8:
+        finest = min(size for size, side in zip(sizes, sides, strict=True) if side >= 8)
+        step = [
+            2 if side >= 8 and size < 2 * finest else 1
+            for size, side in zip(sizes, sides, strict=True)
+        ]
+        if step.count(2) < 2:
+            break
+        strides.append(tuple(step))
+        sides = [-(-side // by) for side, by in zip(sides, step, strict=True)]
+        sizes = [size * by for size, by in zip(sizes, step, strict=True)]
+    return tuple(strides)
+
+
+def strides_for(shape: Shape, spacing: Sequence[float], levels: int) -> Strides:
+    """For a network whose depth is given. Levels past the planned ones shrink no further."""
+    planned = planned_strides(shape, spacing, levels)
+    return (*planned, *[planned[0]] * (levels - len(planned)))
+
+
+def halving_strides(levels: int, dims: int) -> Strides:
+    return ((1,) * dims, *[(2,) * dims] * (levels - 1))

@@ -37,7 +37,11 @@ def model_class(name: str) -> type[Model]:
 
 
 def _fill(settings: type, values: Mapping[str, Any]) -> Any:
-    return settings(**{key: tuple(v) if isinstance(v, list) else v for key, v in values.items()})
+    return settings(**{key: _as_tuples(value) for key, value in values.items()})
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def read_model(method: Mapping[str, Any], finder: Finder, fill: Fill = _fill) -> Model:
@@ -61,11 +65,22 @@ def read_model(method: Mapping[str, Any], finder: Finder, fill: Fill = _fill) ->
         require(method.get("widths") is None, "match", "and widths are both given; keep one")
         require(isinstance(match, Mapping | tuple), "match", "must hold a model's settings")
         label, target = match if isinstance(match, tuple) else ("", read_model(match, finder))
-        return MatchedUNet(target, label)
+        cause = "follows from match; set it for the method that is matched"
+        for key in ("dims", "strides"):
+            require(method.get(key) is None, key, cause)
+        return MatchedUNet(target, label, dims=target.dims if target.has_3d else 2)
     filled = fill(settings, {key: method[key] for key in keys if key in method})
+    require(filled.dims in (2, 3, "auto"), "dims", "must be 2, 3 or auto")
+    require(
+        filled.dims != 3 or is_custom or filled.has_3d,
+        "dims",
+        f"must be 2, since {name} is a 2D network",
+    )
     if is_custom:
         args, depends_on = method.get("args") or {}, method.get("depends_on") or ()
-        return Custom(finder.find("model", name, args, depends_on), finder, filled)
+        return Custom(
+            finder.find("model", name, args, depends_on), finder, filled, dims=filled.dims
+        )
     return filled
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +14,15 @@ from capsbench.data.splits.folds import Fold
 from capsbench.errors import refuse_all
 from capsbench.hashing import digest
 from capsbench.planning.designs import Design, Designs
-from capsbench.planning.inputs import require_same_scale, require_viewable, resolve_inputs
+from capsbench.planning.inputs import (
+    require_same_scale,
+    require_viewable,
+    resolve_inputs,
+    resolve_resolution,
+)
 from capsbench.planning.trials import Evaluation, OutsideMasks, Trial
 from capsbench.planning.trying import require_small_batches_to_work, tried_setup
+from capsbench.plugins.finder import Finder
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.settings import Train
 
@@ -31,6 +36,8 @@ class Entry(NamedTuple):
     fold: Fold
     evaluate: Evaluate | None = Evaluate()
     """None if it is not tested, and only provides the weights that a transfer starts from."""
+    reasons: Mapping[str, str] = {}
+    """Each setting that was chosen from the data, with its value and why."""
 
     @property
     def evaluation(self) -> Evaluation | None:
@@ -50,6 +57,7 @@ class Expander:
         self.designs = Designs(datasets, cells)
         self._retrained = {c.dataset for c in cells if c.grid.get("transfer") == "retrained"}
         self._mask_folder, self._mask_digest = cache(MaskFolder), cache(files_digest)
+        self._resolve_resolution, self._fitted = cache(resolve_resolution), cache(_fitted)
         self._require_viewable = cache(require_viewable)
         self._require_same_scale = cache(require_same_scale)
         self._zero_shot = cache(
@@ -58,7 +66,6 @@ class Expander:
 
     def entries(self, cell: Cell) -> Iterator[Entry]:
         designs = self.designs.of(cell)
-        target, source = designs[0].fold.dataset, designs[0].source
         for method in cell.methods:
             if method.outside:
                 for fold, *_ in designs:
@@ -66,20 +73,26 @@ class Expander:
                     yield Entry(method.name, "", masks, fold)
             for candidate, setup in method.candidates.items():
                 with cell.document.locating((), "methods", method.name):
-                    start = source.dataset if source else None
-                    setup = resolve_inputs(setup, target, start, cell.dataset in self._retrained)
-                    setup = tried_setup(setup, target.labelling.classes, cell.finder)
-                    for design, seed in product(designs, cell.header.seeds or [None]):
-                        for trial, fold, evaluate in self._trials(cell, setup, design, seed):
-                            yield Entry(method.name, candidate, trial, fold, evaluate)
+                    for design in designs:
+                        yield from self._entries(cell, method.name, candidate, setup, design)
+
+    def _entries(
+        self, cell: Cell, method: str, candidate: str, setup: Setup, design: Design
+    ) -> Iterator[Entry]:
+        target, source = design.fold.dataset, design.source.dataset if design.source else None
+        setup, reasons = self._resolve_resolution(setup, design.fold.train)
+        setup = self._fitted(setup, target, source, cell.dataset in self._retrained, cell.finder)
+        for seed in cell.header.seeds or [None]:
+            for trial, fold, evaluate in self._trials(cell, setup, design, seed):
+                yield Entry(method, candidate, trial, fold, evaluate, reasons)
 
     def _trials(
         self, cell: Cell, setup: Setup, design: Design, seed: int | None
     ) -> Iterator[tuple[Trial, Fold, Evaluate | None]]:
         """The trial that is tested, after the one that it starts from."""
-        fold, source = design.fold, design.source
+        fold, source, unit = design.fold, design.source, design.fold.dataset.unit
         if source and setup.source_train and setup.fine_train:
-            trial = self._trial(setup, setup.source_train, seed, source)
+            trial = self._trial(setup, setup.source_train, seed, source, unit)
             yield trial, source, None
             with cell.document.locating((), "transfer", "from"):
                 self._require_same_scale(
@@ -88,20 +101,28 @@ class Expander:
             if cell.mode == "zero_shot":
                 fold = self._zero_shot(source, fold)
             else:
-                trial = self._trial(setup, setup.fine_train, seed, fold, parent=trial)
+                trial = self._trial(setup, setup.fine_train, seed, fold, unit, parent=trial)
         else:
-            trial = self._trial(setup, setup.train, seed, fold)
-        self._require_viewable(fold.test, design.tested_on, trial.view, self._datasets)
+            trial = self._trial(setup, setup.train, seed, fold, unit)
+        self._require_viewable(
+            fold.test, design.tested_on, trial.view, trial.sampling, self._datasets
+        )
         if (test := cell.further_test) and design.tested_on.whole is not fold.dataset.whole:
             with cell.document.locating((), "also_test", test.name):
                 self._require_same_scale(fold.train, fold.test, test.data, trial.normalisations)
         yield trial, fold, setup.evaluate
 
     def _trial(
-        self, setup: Setup, train: Train, seed: int | None, fold: Fold, parent: Trial | None = None
+        self,
+        setup: Setup,
+        train: Train,
+        seed: int | None,
+        fold: Fold,
+        unit: str,
+        parent: Trial | None = None,
     ) -> Trial:
         model, dataset = setup.model, fold.dataset
-        if not model.has_bfloat16:
+        if not model.has_bfloat16 or (train.precision == "auto" and not model.gains_from_bfloat16):
             train = replace(train, precision="float32")
         if seed is not None:
             train = replace(train, seed=seed)
@@ -116,10 +137,11 @@ class Expander:
             fold=fold.index,
             origin="simulated" if parent and parent.origin == "simulated" else dataset.origin,
             parent=parent,
+            unit=unit,
             workers=1 if model.is_per_image else self._workers,
         )
         for cases in (fold.train, fold.validation):
-            self._require_viewable(cases, dataset, trial.view, self._datasets)
+            self._require_viewable(cases, dataset, trial.view, trial.sampling, self._datasets)
         return trial
 
     def _outside_masks(self, name: str, fold: Fold) -> OutsideMasks:
@@ -134,3 +156,10 @@ class Expander:
         masks, labelling = tuple(filter(None, found.values())), fold.test[0].labelling
         content = digest([*map(self._mask_digest, masks)], labelling.values, labelling.lumen)
         return OutsideMasks(masks, content)
+
+
+def _fitted(
+    setup: Setup, target: Dataset, source: Dataset | None, has_retrained: bool, finder: Finder
+) -> Setup:
+    setup = resolve_inputs(setup, target, source, has_retrained)
+    return tried_setup(setup, target.labelling.classes, finder)

@@ -92,7 +92,7 @@ def _needs(task: Task, cost: Cost) -> Forecast:
     memory_mb, disk_bytes = cost.memory_mb, FILES_BYTES + test * frame_bytes
     if task.trains:
         pool = trial.training.slices + trial.validation.slices
-        validated = trial.validation.slices * _validations(trial.train, trial.training.slices)
+        validated = trial.monitored.slices * _validations(trial.train, trial.inputs_a_pass)
         seconds += task.steps * cost.step_seconds + validated * cost.validate_seconds
         held_bytes = math.prod(trial.train.shape) * (4 * trial.model.channels + trial.classes)
         memory_mb += min(pool * held_bytes / 1e6, MOST_HELD_MB)
@@ -102,6 +102,6 @@ def _needs(task: Task, cost: Cost) -> Forecast:
 
 def _loading_seconds(tasks: Sequence[Task], costs: Iterable[Cost]) -> float:
     """A case is prepared only once for each size, however many trials use it."""
-    parts = {(id(part), t.trial.train.shape): part for t in tasks for part in t.cases}
+    parts = {(id(part), t.trial.sampling): part for t in tasks for part in t.cases}
     cases = {(case, shape) for (_, shape), part in parts.items() for case in part}
     return fmean(cost.load_seconds for cost in costs) * sum(c.geometry.slices for c, _ in cases)

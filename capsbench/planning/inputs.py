@@ -1,5 +1,6 @@
 """Settle what a method's network is shown of the data, and check that the data suits it."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -7,9 +8,32 @@ from capsbench.config.spec import Setup
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.intensities import scale_mismatch, scales_of
 from capsbench.errors import SettingError, require
+from capsbench.planning.resolution import choose_resolution
 from capsbench.preparation.neighbours import foreign_neighbour, with_neighbours
+from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.view import View
 from capsbench.training.settings import Train
+
+
+def resolve_resolution(setup: Setup, cases: Cases) -> tuple[Setup, dict[str, str]]:
+    """Settle what is `auto` on the study's own training cases, also for a transfer's source.
+
+    That keeps the modes alike. Returns each choice with its reason, too.
+    """
+    train, dims, spacing, reasons = choose_resolution(setup.train, setup.model, cases)
+    model = replace(setup.model, dims=dims)
+    if spacing:
+        model = model.for_patch(train.shape, spacing)
+    if strides := getattr(model, "strides", None):
+        require(len(strides[0]) == dims, "strides", f"must list {dims} numbers for each level")
+    if strides and not getattr(setup.model, "strides", None):
+        levels = f"{len(strides)} levels, as many as the input can be halved for"
+        reasons = reasons | {"strides": f"{json.dumps(strides, separators=(',', ':'))}: {levels}"}
+    source, fine = (
+        choose_resolution(each, model, cases).train if each else None
+        for each in (setup.source_train, setup.fine_train)
+    )
+    return replace(setup, model=model, train=train, source_train=source, fine_train=fine), reasons
 
 
 def resolve_inputs(
@@ -47,7 +71,7 @@ def _resolved(train: Train, dataset: Dataset) -> Train:
 
 
 def _input_channels(train: Train, dataset: Dataset) -> int:
-    return (1 if train.grey else dataset.channels) * (1 + 2 * train.context)
+    return (1 if train.grey else dataset.channels) * (1 + 2 * int(train.context))
 
 
 def _require_alike_modes(
@@ -63,8 +87,16 @@ def _require_alike_modes(
         raise SettingError("normalise", f"must be given under train, because {cause}, {why}")
 
 
-def require_viewable(cases: Cases, dataset: Dataset, view: View, others: Iterable[Dataset]) -> None:
-    """Check the channels, and that no frame has another patient's as its neighbour."""
+def require_viewable(
+    cases: Cases, dataset: Dataset, view: View, sampling: Sampling, others: Iterable[Dataset]
+) -> None:
+    """Check the grid and the channels, and that no frame has another patient's as its neighbour."""
+    for case in cases:
+        if misfit := sampling.misfit(case.geometry):
+            remedy = "give its dataset a spacing_mm, or set another spacing or a size under train"
+            raise SettingError(
+                "spacing", f"cannot be used, because {case.files} {misfit}; {remedy}"
+            )
     is_grey_for_colour = (dataset.channels, view.channels) == (1, 3)
     cause = f"has {dataset.channels} channels, but the network is trained on {view.channels}"
     require(view.channels in (1, dataset.channels) or is_grey_for_colour, "data", cause)

@@ -5,9 +5,11 @@ Candidates and stage winners are chosen here, by validation Dice. No test score 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from statistics import fmean
 
 from capsbench.config.cells import variant_cell
+from capsbench.config.labels import value_words
 from capsbench.config.reader import trial_count
 from capsbench.config.spec import Cell, Study
 from capsbench.data.builtin import simulated_folder
@@ -16,6 +18,7 @@ from capsbench.data.loading import load_dataset
 from capsbench.data.splits.folds import Fold
 from capsbench.files import Track, silently
 from capsbench.models.base import Shape
+from capsbench.planning.ceiling import lost_classes
 from capsbench.planning.data_facts import data_summary, data_warnings
 from capsbench.planning.expansion import Entry, Expander
 from capsbench.planning.inventory import Inventory
@@ -117,6 +120,7 @@ class _Planner:
         methods = (method for chain in study.chains for cell in chain for method in cell.methods)
         setups = [setup for method in methods for setup in method.candidates.values()]
         self._needs_one_truth = len({_validated_by(s.train, s.evaluate) for s in setups}) > 1
+        self._lost_classes = cache(lost_classes)
         self._validation_kinds: dict[PlannedTrial, object] = {}
 
     def follow(self, chain: list[Cell]) -> None:
@@ -155,7 +159,9 @@ class _Planner:
         self._plan.cells.append(comparison)
         contests: dict[tuple[str, int], dict[str, list[PlannedTrial]]] = {}
         for entry in self._expander.entries(cell):
-            comparison.trials.append(planned := self._enter(entry, comparison))
+            is_contested = bool(cell.stage or entry.candidate)
+            comparison.trials.append(planned := self._enter(entry, comparison, is_contested))
+            self._note_resolution(entry, comparison)
             dataset = entry.fold.dataset
             if not entry.evaluate:
                 withheld = len(dataset.whole.by_patient) - len(dataset.by_patient)
@@ -182,12 +188,13 @@ class _Planner:
                 planned.role = "result"
         return comparison
 
-    def _enter(self, entry: Entry, comparison: Comparison) -> PlannedTrial:
+    def _enter(self, entry: Entry, comparison: Comparison, is_contested: bool) -> PlannedTrial:
         """Add an entry's trial and evaluations to the backlog, and say how far they are."""
         backlog, evaluation = self.backlog, entry.evaluation
         trial = entry.source if isinstance(entry.source, Trial) else None
         validation = None
-        if trial and evaluation and self._needs_one_truth:
+        # A choice among patch networks rests on all the validation cases, scored as test cases are.
+        if trial and evaluation and (self._needs_one_truth or (is_contested and trial.train.patch)):
             validation = replace(evaluation, cases=entry.fold.validation)
         self._inventory.check(trial.id if trial else None)
         evaluations = {each.id: each for each in (evaluation, validation) if each}
@@ -206,7 +213,7 @@ class _Planner:
             seed=trial.train.seed if trial else 0,
             params=trial.params if trial else None,
             steps=trial.steps if trial else 0,
-            size=trial.train.size if trial else 0,
+            size=trial.train.shape if trial else 0,
             split=self._split_number(entry.fold),
             train_set=entry.fold.dataset.name,
             origin="simulated" if "simulated" in origins else "real",
@@ -221,18 +228,39 @@ class _Planner:
             self._validation_kinds[planned] = _validated_by(trial.train, entry.evaluate)
             backlog.trials.setdefault(trial.id, trial)
             if guess := getattr(trial.model, "guessed_output", None):
-                warning = (
+                self._warn(
                     f"{trial.model.name} returns several outputs of full size, and output {guess} "
                     "is taken as its prediction. To choose another, or to confirm this one, set "
                     "the method's key 'output'"
                 )
-                if warning not in self._plan.warnings:
-                    self._plan.warnings.append(warning)
             if not planned.finished and (failure := self._failure(trial)):
                 backlog.failures[trial.id], planned.failure = failure, failure.cause
         if validation and planned.finished:
             planned.native_dice = self._inventory.native_dice(validation)
         return planned
+
+    def _note_resolution(self, entry: Entry, comparison: Comparison) -> None:
+        """Keep the first fold's choices for `plan` to show, and warn of a grid that loses a class."""
+        method, trial = comparison.methods[entry.method], entry.source
+        if not isinstance(trial, Trial) or not entry.evaluate or method.chosen is not None:
+            return
+        method.chosen = dict(entry.reasons)
+        for number, best in self._lost_classes(trial.training, trial.sampling).items():
+            train, dataset = trial.train, entry.fold.dataset
+            setting = (
+                f"size {value_words(train.size)}"
+                if train.size
+                else f"spacing {value_words(train.spacing)}"
+            )
+            self._warn(
+                f"With {setting}, the class {dataset.classes[number - 1]} of {dataset.name} is too "
+                f"thin to be kept: a network that learned its masks perfectly would score a Dice of "
+                f"about {best:.0%}. Remove that setting, or choose a finer one"
+            )
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._plan.warnings:
+            self._plan.warnings.append(warning)
 
     def _failure(self, trial: Trial) -> Failure | None:
         if trial.parent and (failure := self.backlog.failures.get(trial.parent.id)):
@@ -262,7 +290,9 @@ class _Planner:
     ) -> str | None:
         """The best of the rivals that finished every fold and seed."""
         whole = max(map(len, rivals.values()))
-        alike = len({self._validation_kinds[t] for trials in rivals.values() for t in trials}) == 1
+        everyone = [trial for trials in rivals.values() for trial in trials]
+        has_patches = any(trial.settings["train"]["patch"] for trial in everyone)
+        alike = len({self._validation_kinds[trial] for trial in everyone}) == 1 and not has_patches
 
         def dice(trial: PlannedTrial) -> float:
             return self._inventory.recorded_dice(trial.id) if alike else trial.native_dice or 0

@@ -1,7 +1,9 @@
 """Trials, which train a network, and evaluations, which test one. Each has an id of its own."""
 
+import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 from capsbench.data.cases import Cases
@@ -11,6 +13,7 @@ from capsbench.models.base import Model, Shape
 from capsbench.plugins.plugin import CustomLoss, Plugin
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.preparation.reading import content_digest, images_digest
+from capsbench.preparation.sampling import MOST_MONITORED_VOXELS, Sampling, patches_in
 from capsbench.preparation.view import View
 from capsbench.training.settings import Loss, Train
 
@@ -36,6 +39,8 @@ class Trial:
     """The trial whose weights this one starts from."""
     workers: int = 1
     """How many share each batch, for a model whose training depends on that."""
+    unit: str = "mm"
+    """Of the spacing that it is trained at."""
 
     @property
     def classes(self) -> int:
@@ -45,6 +50,20 @@ class Trial:
     @cached_property
     def view(self) -> View:
         return self.train.view(self.model.channels)
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return self.train.sampling(self.unit)
+
+    @property
+    def inputs_a_pass(self) -> int:
+        """The frames or patches that make one pass over the training cases."""
+        return _patches_in(self.training, self.sampling)
+
+    @property
+    def monitored(self) -> Cases:
+        """The validation cases that are scored while it trains. With patches, only the first few."""
+        return _first_few(self.validation) if self.sampling.patch else self.validation
 
     @property
     def normalisations(self) -> tuple[str, ...]:
@@ -67,7 +86,9 @@ class Trial:
     @cached_property
     def data_digests(self) -> dict[str, str]:
         parts = {"train": self.training, "validation": self.validation}
-        return {name: content_digest(cases, self.view) for name, cases in parts.items()}
+        return {
+            name: content_digest(cases, self.view, self.sampling) for name, cases in parts.items()
+        }
 
     @cached_property
     def id(self) -> str:
@@ -106,12 +127,12 @@ class Trial:
 
     @property
     def steps(self) -> int:
-        return self.train.total_steps(self.training.slices)
+        return self.train.total_steps(self.inputs_a_pass)
 
     @property
     def step_work(self) -> int:
         """A rough cost, to order trials and to estimate the time left."""
-        flop = 3 * self.train.batch * _forward_flop(self.model, self.classes, self.train.shape)
+        flop = 3 * self.train.batch_size * _forward_flop(self.model, self.classes, self.train.shape)
         return flop + STEP_OVERHEAD_FLOP
 
 
@@ -133,8 +154,10 @@ class Evaluation:
 
     @cached_property
     def id(self) -> str:
-        view = self.source.view if isinstance(self.source, Trial) else View()
-        images = images_digest(self.cases, view)
+        if isinstance(self.source, Trial):
+            images = images_digest(self.cases, self.source.view, self.source.sampling)
+        else:
+            images = images_digest(self.cases, View())
         return digest(self.source.id, images, switched_on(vars(self.settings)))
 
     @property
@@ -171,6 +194,22 @@ def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
 @cache
 def _identity(settings: Model | Train) -> dict[str, Any]:
     return settings.identity
+
+
+@lru_cache(maxsize=1024)
+def _patches_in(cases: Cases, sampling: Sampling) -> int:
+    return patches_in((sampling.shape_for(case.geometry) for case in cases), sampling)
+
+
+@lru_cache(maxsize=1024)
+def _first_few(cases: Cases) -> Cases:
+    """They are taken from all over the set, and those with a class come first."""
+    order = sorted(
+        cases, key=lambda case: (not case.has_foreground, digest(case.survey.grey_digest))
+    )
+    totals = accumulate(math.prod(case.geometry.shape) for case in order)
+    chosen = set(order[: max(1, sum(total <= MOST_MONITORED_VOXELS for total in totals))])
+    return Cases(case for case in cases if case in chosen)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from itertools import islice, tee
 from statistics import mode
 from typing import NamedTuple
@@ -12,18 +13,18 @@ from torch import Tensor
 
 from capsbench.data.scan import Geometry, Scan
 from capsbench.errors import InputError
-from capsbench.models.base import Shape
 from capsbench.prediction.postprocess import Evaluate, postprocessed
 from capsbench.prediction.trained import TrainedModel
+from capsbench.preparation.sampling import Sampling
+from capsbench.preparation.windows import VOXELS_AT_ONCE
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Flip
-from capsbench.training.validation import PIXELS_PER_INFERENCE_BATCH
 
 MIRRORS: dict[Flip, list[tuple[int, ...]]] = {
     False: [],
-    "horizontal": [(3,)],
-    "vertical": [(2,)],
-    True: [(3,), (2,), (2, 3)],
+    "horizontal": [(-1,)],
+    "vertical": [(-2,)],
+    True: [(-1,), (-2,), (-2, -1)],
 }
 
 
@@ -33,8 +34,8 @@ class Member(NamedTuple):
 
 
 class PreparedScan(NamedTuple):
-    slices: Mapping[Shape, Tensor]
-    """At each size that one of the networks takes."""
+    slices: Mapping[Sampling, Tensor]
+    """On each grid that one of the networks works on."""
     geometry: Geometry
 
 
@@ -43,56 +44,48 @@ class Ensemble:
         self.members, self.preparation = members, members[0].trained.preparation
         if any(trained.preparation.view != self.preparation.view for trained, _ in members):
             raise InputError("the folds' networks take different inputs; choose one with --fold")
-        # Tuning may have given the folds different sizes, or different post-processing.
-        self._by_size = {trained.preparation.size: trained.preparation for trained, _ in members}
+        # The folds may have chosen different grids, and tuning different post-processing.
+        self.preparations = {m.trained.preparation.sampling: m.trained.preparation for m in members}
         self._settings = mode(member.settings for member in members)
 
-    @property
-    def sizes(self) -> list[Shape]:
-        return list(self._by_size)
-
     def prepare(self, scan: Scan) -> PreparedScan:
-        slices = {size: preparation.apply(scan) for size, preparation in self._by_size.items()}
+        slices = {sampling: each.apply(scan) for sampling, each in self.preparations.items()}
         return PreparedScan(slices, scan.geometry)
 
     def segment(self, scans: Iterable[PreparedScan]) -> Iterator[np.ndarray]:
         """Each scan's mask, on its own grid. A volume is post-processed as a whole."""
         scans, to_score = tee(scans)
-        scores = self._slice_scores(to_score)
+        scores = self.slice_scores(to_score)
         for _, geometry in scans:
             mask = self.preparation.undo(islice(scores, geometry.slices), geometry)
             yield postprocessed(mask, self._settings)
 
-    def _slice_scores(self, scans: Iterable[PreparedScan]) -> Iterator[tuple[Tensor, ...]]:
-        """Small slices run in batches, which may span several scans."""
-        slices = (each for scan in scans for each in self._inputs(scan))
+    def slice_scores(self, scans: Iterable[PreparedScan]) -> Iterator[tuple[Tensor, ...]]:
+        """For each of the scans' own slices, each grid's share of its class scores."""
+        copies = tee(scans, len(self.preparations))
+        return zip(*map(self._scores_on, self.preparations, copies), strict=True)
+
+    def _scores_on(self, sampling: Sampling, scans: Iterable[PreparedScan]) -> Iterator[Tensor]:
         # Only the fused layers give an image the same bits whatever else is in its batch.
         is_fused = all(m.trained.segmenter.kernel_in_use()[0] == "fused-cpu" for m in self.members)
-        fitting = PIXELS_PER_INFERENCE_BATCH // max(map(math.prod, self.sizes))
-        while batch := list(islice(slices, max(1, fitting) if is_fused else 1)):
-            images = dict(zip(self.sizes, map(torch.stack, zip(*batch, strict=True)), strict=True))
-            yield from zip(*self.mean_scores(images), strict=True)
-
-    def _inputs(self, scan: PreparedScan) -> Iterator[tuple[Tensor, ...]]:
-        """For each slice, its input at each size."""
-        inputs = (
-            each.inputs(scan.slices[size], scan.geometry) for size, each in self._by_size.items()
+        at_once = max(1, VOXELS_AT_ONCE // math.prod(sampling.input_shape)) if is_fused else 1
+        inputs = ((scan.slices[sampling], scan.geometry) for scan in scans)
+        return self.preparations[sampling].slice_scores(
+            inputs, partial(self.share, sampling), at_once
         )
-        return zip(*inputs, strict=True)
 
-    def mean_scores(
+    def share(
         self,
-        images: Mapping[Shape, Tensor],
+        sampling: Sampling,
+        images: Tensor,
         score: Callable[[Segmenter, Tensor], Tensor] = Segmenter.scores,
-    ) -> list[Tensor]:
-        """The mean score over networks and mirror images, as a part for each size to add up."""
-        totals: dict[Shape, Tensor] = {}
+    ) -> Tensor:
+        """What the networks on one grid add to the mean score over networks and mirror images."""
+        parts = []
         for trained, settings in self.members:
-            size, mirrors = trained.preparation.size, MIRRORS[settings.mirror]
-            weight = 1 / (len(self.members) * (1 + len(mirrors)))
-            totals[size] = totals.get(size, 0) + weight * score(trained.segmenter, images[size])
-            for axes in mirrors:
-                totals[size] += weight * score(trained.segmenter, images[size].flip(axes)).flip(
-                    axes
-                )
-        return list(totals.values())
+            if trained.preparation.sampling == sampling:
+                mirrors, network = MIRRORS[settings.mirror], trained.segmenter
+                weight = 1 / (len(self.members) * (1 + len(mirrors)))
+                parts.append(weight * score(network, images))
+                parts += [weight * score(network, images.flip(axes)).flip(axes) for axes in mirrors]
+        return reduce(torch.add, parts)

@@ -28,11 +28,18 @@ IMAGE_FOLDERS = ("images", "imagesTs", "imagesTr")
 class Inputs:
     """Every scan is checked before any is segmented. It then stays prepared, while that fits."""
 
-    def __init__(self, images: Path, ensemble: Ensemble, data: DataSummary, warn: Warn) -> None:
+    def __init__(
+        self,
+        images: Path,
+        ensemble: Ensemble,
+        data: DataSummary,
+        pixel_mm: float | None,
+        warn: Warn,
+    ) -> None:
         if not images.exists():
             raise InputError(f"{images}: no such file or folder")
         self._ensemble, self._data, self._view = ensemble, data, ensemble.preparation.view
-        self._surroundings = Surroundings(images, data)
+        self._surroundings = Surroundings(images, data, pixel_mm)
         self._prepared: dict[ScanFiles, PreparedScan] = {}
         self._intensities: dict[ScanFiles, Intensities] = {}
         # A frame's neighbours are not known to be sound until all the frames are checked.
@@ -91,7 +98,13 @@ class Inputs:
         if found not in (1, wanted) and (found, wanted) != (3, 1):
             raise InputError(f"{files.path}: has {found} channels, but the training data {wanted}")
         self._intensities[files] = Intensities.of(scan)
-        pixels = scan.geometry.slices * sum(map(math.prod, self._ensemble.sizes))
+        for sampling in self._ensemble.preparations:
+            if misfit := sampling.misfit(scan.geometry):
+                remedy = "" if scan.geometry.spacing else "; give it with --spacing-mm"
+                raise InputError(f"{files.path}: {misfit}{remedy}")
+        pixels = sum(
+            math.prod(each.shape_for(scan.geometry)) for each in self._ensemble.preparations
+        )
         self._bytes_left -= 4 * self._view.inputs * pixels
         if self._bytes_left >= 0:
             self._prepared[files] = self._ensemble.prepare(read_view(files, self._view, scan))

@@ -16,6 +16,7 @@ from capsbench.plugins.running import running
 from capsbench.prediction.ensemble import Ensemble, Member
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.prediction.trained import TrainedModel
+from capsbench.preparation.sampling import Sampling
 from capsbench.store.plan import PlannedTrial
 from capsbench.store.results import Results
 from capsbench.store.trials import StoredModel, TrialStore
@@ -53,7 +54,10 @@ def _restore(stored: StoredModel, finder: Finder) -> Model:
     identity, classes = stored.description["model"], stored.description["classes"]
     try:
         return restore_model(
-            identity, finder, classes, tuple(stored.description["preparation"]["size"])
+            identity,
+            finder,
+            classes,
+            Sampling.from_json(stored.description["preparation"]["sampling"]).input_shape,
         )
     except SettingError as error:
         remedy = "; run this from the folder that holds it" if ":" in identity["model"] else ""

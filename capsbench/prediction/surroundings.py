@@ -15,7 +15,9 @@ from capsbench.store.plan import DataSummary
 class Surroundings:
     """The nearest dataset that holds `images`, at any depth. There may be none."""
 
-    def __init__(self, images: Path, trained_on: DataSummary) -> None:
+    def __init__(self, images: Path, trained_on: DataSummary, pixel_mm: float | None) -> None:
+        """`pixel_mm` overrides every other spacing."""
+        self._given = (pixel_mm, pixel_mm) if pixel_mm else None
         start = folder_of(images).absolute()
         trained = Path(trained_on.path) if trained_on.path else None
         entries: list[Entry] = []
@@ -36,6 +38,8 @@ class Surroundings:
 
     def with_spacing(self, files: ScanFiles) -> ScanFiles:
         """A frame that is not listed takes the spacing of another in its file."""
+        if self._given:
+            return files._replace(spacing=self._given)
         path = files.path.resolve()
         if listed := self._listed.get((path, files.frame), self._by_file.get(path)):
             return files._replace(spacing=listed.spacing, default_spacing=listed.default_spacing)

@@ -40,7 +40,7 @@ def write_predictions(
 ) -> int:
     """`data` is what the networks trained on. Returns the number of scans."""
     require_empty(to)
-    inputs, rows = Inputs(images, ensemble, data, warn), []
+    inputs, rows = Inputs(images, ensemble, data, pixel_mm, warn), []
     lumen, names = (
         ivus.lumen_number(data.classes),
         escape_formulas(pl.Series(data.classes)).to_list(),
@@ -55,10 +55,9 @@ def write_predictions(
                 table = draft / "contours" / f"{name}.csv"
                 table.parent.mkdir(parents=True, exist_ok=True)
                 table.write_text(contours(mask, names, vessel).write_csv(), encoding="utf-8")
-            spacing = geometry.spacing
-            if pixel_mm:
-                spacing = (*(spacing or ())[:-2], pixel_mm, pixel_mm)
-            rows.append({"frame": name, **measure(mask, data.classes, spacing, vessel), **labels})
+            rows.append(
+                {"frame": name, **measure(mask, data.classes, geometry.spacing, vessel), **labels}
+            )
         measured = pl.DataFrame(rows, infer_schema_length=None)
         (draft / MEASUREMENTS).write_text(as_csv(measured), encoding="utf-8")
     return len(rows)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.torch import load_file, save
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 
 from capsbench.data.cases import Case
 from capsbench.data.scan import Scan
@@ -34,9 +35,7 @@ class CachedCases(Sequence[PreparedCase]):
         self._mapped: dict[int, PreparedCase] = {}
         self._mapped_bytes = 0
         self._geometries = [case.geometry for case in cases]
-        self._paths = [
-            folder / f"{digest(case_key(case, form.view), form)}.safetensors" for case in cases
-        ]
+        self._paths = [folder / f"{_key(case, form)}.safetensors" for case in cases]
         for case, path in zip(cases, self._paths, strict=True):
             if not path.exists():
                 _write(path, prepare_case(*read(case, form.view), form))
@@ -57,13 +56,17 @@ class CachedCases(Sequence[PreparedCase]):
         return case
 
 
+def _key(case: Case, form: CaseFormat) -> str:
+    return digest(case_key(case, form.view), form, form.sampling.shape_for(case.geometry))
+
+
 def _write(path: Path, case: PreparedCase) -> None:
     """Other workers see the file whole or not at all. It need not outlast a power cut."""
     tensors = {name: value for name, value in case._asdict().items() if name != "geometry"}
     draft = path.with_suffix(f".{secrets.token_hex(6)}")
     try:
-        draft.write_bytes(save(tensors))
+        save_file(tensors, draft)
         draft.replace(path)
-    except OSError as error:
+    except (OSError, SafetensorError) as error:
         remedy = "free some space, or name another folder in TMPDIR"
-        raise DiskFullError(f"{path.parent}: {error.strerror}; {remedy}") from None
+        raise DiskFullError(f"{path.parent}: {error}; {remedy}") from None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # As in nnU-Net: the values under the masks, less the outermost on each side.
 WINDOW_QUANTILES = (0.005, 0.995)
 MOST_WINDOW_SAMPLES = 2_000_000
+SLICES_AT_ONCE = 32
 
 
 class Normaliser(nn.Module):
@@ -20,31 +21,43 @@ class Normaliser(nn.Module):
     mean: Tensor
     deviation: Tensor
     window: Tensor | None
+    background: Tensor
 
     def __init__(
-        self, mean: Tensor, deviation: Tensor, window: Tensor | None = None, per_image: bool = False
+        self,
+        mean: Tensor,
+        deviation: Tensor,
+        window: Tensor | None = None,
+        background: Tensor | None = None,
+        per_image: bool = False,
     ) -> None:
         """The statistics are (channels, 1, 1). `window` stacks the lowest and the highest values.
 
+        `background` is what a scan is padded with, if it is smaller than a patch.
         With `per_image`, each image's own mean and deviation are used instead.
         """
         super().__init__()
         self.per_image = per_image
-        for name, tensor in (("mean", mean), ("deviation", deviation), ("window", window)):
+        tensors = {"mean": mean, "deviation": deviation, "window": window, "background": background}
+        for name, tensor in tensors.items():
             self.register_buffer(name, tensor, persistent=False)
 
     def clip(self, images: Tensor) -> Tensor:
         """Clip to the window, and put its lowest value at 0."""
         if self.window is None:
             return images
-        low, high = self.window
+        low, high = (_per_channel(end, images) for end in self.window)
         return images.clamp(low, high) - torch.where(low.isinf(), 0, low)
 
     def standardise(self, images: Tensor) -> Tensor:
         if not self.per_image:
-            return (images - self.mean) / self.deviation
-        deviation, mean = torch.std_mean(images, (2, 3), keepdim=True)
+            return (images - _per_channel(self.mean, images)) / _per_channel(self.deviation, images)
+        deviation, mean = torch.std_mean(images, tuple(range(2, images.ndim)), keepdim=True)
         return (images - mean) / torch.where(deviation > 0, deviation, 1)
+
+
+def _per_channel(values: Tensor, images: Tensor) -> Tensor:
+    return values[..., None] if images.ndim == 5 else values
 
 
 def fit_normaliser(
@@ -55,16 +68,23 @@ def fit_normaliser(
     window = _window(cases, kinds) if "window" in kinds else None
     clip = Normaliser(torch.zeros(()), torch.ones(()), window).clip
     count, sums = 0, torch.zeros(2, channels, dtype=torch.float64)
+    darkest = []
     for case in cases:
-        values = clip(case.images.reshape(-1, channels, *case.images.shape[2:])).double()
-        count += values.numel() // channels
-        sums += torch.stack([values.sum((0, 2, 3)), values.square().sum((0, 2, 3))])
+        darkest.append(case.darkest[:channels].clone())
+        images = case.images.reshape(-1, channels, *case.images.shape[2:])
+        for part in images.split(SLICES_AT_ONCE):
+            values = clip(part).double()
+            count += values.numel() // channels
+            sums += torch.stack([values.sum((0, 2, 3)), values.square().sum((0, 2, 3))])
     mean = sums[0] / count
     deviation = ((sums[1] - count * mean**2).clamp(min=0) / (count - 1)).sqrt()
     deviation = torch.where(deviation > 0, deviation, 1)
-    mean, deviation = (each.float().repeat(frames).view(-1, 1, 1) for each in (mean, deviation))
+    statistics = (mean, deviation, torch.stack(darkest).median(0).values)
+    mean, deviation, background = (
+        each.float().repeat(frames).view(-1, 1, 1) for each in statistics
+    )
     window = None if window is None else window.repeat(1, frames, 1, 1)
-    return Normaliser(mean, deviation, window, per_image="image" in kinds)
+    return Normaliser(mean, deviation, window, background, per_image="image" in kinds)
 
 
 def _window(cases: Sequence["PreparedCase"], kinds: Sequence[str]) -> Tensor:

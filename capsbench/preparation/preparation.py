@@ -12,8 +12,10 @@ from torch import Tensor
 from capsbench.data.intensities import IntensityScale, Scales
 from capsbench.data.scan import Geometry, Scan
 from capsbench.preparation.normalising import Normaliser
-from capsbench.preparation.resizing import resize, resized_sum, strongest_at
+from capsbench.preparation.resizing import resample_slices, resize, resized_sum, strongest_at
+from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.view import View
+from capsbench.preparation.windows import Score, batched_scores, sliding_window_scores
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,7 @@ class Preparation:
     """It is settled from a trial's training cases, and stored with the trial's weights."""
 
     view: View
-    size: tuple[int, int]
-    """The height and width that each frame or slice is resized to."""
+    sampling: Sampling
     normaliser: Normaliser
     """It comes last, after any augmentation, so a `Segmenter` applies it."""
     scales: Scales = ()
@@ -30,14 +31,35 @@ class Preparation:
 
     def apply(self, scan: Scan) -> Tensor:
         """A scan that was read through the view, as (slices, channels, height, width)."""
-        return resized_slices(scan, self.size)
+        return resampled_slices(scan, self.sampling)
 
-    def inputs(self, slices: Tensor, geometry: Geometry) -> Iterator[Tensor]:
-        """What the network is given for each of the slices that `apply` made."""
-        if not (geometry.is_volume and self.view.context):
+    def slice_scores(
+        self,
+        scans: Iterable[tuple[Tensor, Geometry]],
+        score: Score,
+        frames_at_once: int = 1,
+        overlaps: bool = True,
+    ) -> Iterator[Tensor]:
+        """Run a network over what `apply` made. Yields scores for each of the scans' own slices."""
+        if not (patch := self.sampling.patch):
+            inputs = (each for scan in scans for each in self._whole_frames(*scan))
+            yield from batched_scores(inputs, score, frames_at_once)
+            return
+        for slices, geometry in scans:
+            context, background = self._context(geometry), self.normaliser.background
+            scores = sliding_window_scores(slices, patch, context, background, score, overlaps)
+            yield from resample_slices(scores, len(slices), geometry.slices)
+
+    def _context(self, geometry: Geometry) -> int:
+        """A 2D frame's neighbours are already among its channels."""
+        return self.view.context if geometry.is_volume else 0
+
+    def _whole_frames(self, slices: Tensor, geometry: Geometry) -> Iterator[Tensor]:
+        if not (context := self._context(geometry)):
             return iter(slices)
-        neighbours = neighbouring_slices(len(slices), self.view.context)
-        return (slices[numbers].flatten(0, 1) for numbers in neighbours)
+        return (
+            slices[numbers].flatten(0, 1) for numbers in neighbouring_slices(len(slices), context)
+        )
 
     def undo(self, scores: Iterable[Sequence[Tensor]], geometry: Geometry) -> np.ndarray:
         """The mask on the scan's own grid, from class scores for each slice in turn.
@@ -55,7 +77,7 @@ class Preparation:
         """All but the normaliser's tensors, which are stored among the weights."""
         return {
             "view": self.view._asdict(),
-            "size": self.size,
+            "sampling": self.sampling._asdict(),
             "per_image": self.normaliser.per_image,
             "scales": [scale._asdict() if scale else None for scale in self.scales],
         }
@@ -63,20 +85,20 @@ class Preparation:
     @staticmethod
     def from_stored(stored: dict[str, Any], tensors: dict[str, Tensor]) -> "Preparation":
         view = View(**stored["view"])
+        statistics = {name: each for name, each in tensors.items() if "." not in name}
         return Preparation(
             view._replace(standardised=tuple(view.standardised)),
-            tuple(stored["size"]),
-            Normaliser(
-                tensors["mean"], tensors["deviation"], tensors.get("window"), stored["per_image"]
-            ),
+            Sampling.from_json(stored["sampling"]),
+            Normaliser(**statistics, per_image=stored["per_image"]),
             tuple(IntensityScale(**scale) if scale else None for scale in stored["scales"]),
         )
 
 
-def resized_slices(scan: Scan, size: tuple[int, int]) -> Tensor:
+def resampled_slices(scan: Scan, sampling: Sampling) -> Tensor:
     """The part of `Preparation.apply` that does not depend on the training cases."""
     planes = scan.pixels.reshape(len(scan.pixels), scan.geometry.slices, *scan.geometry.plane)
-    return resize(torch.from_numpy(planes), size).transpose(0, 1).contiguous()
+    resized = resize(torch.from_numpy(planes)[None], sampling.shape_for(scan.geometry))
+    return resized[0].transpose(0, 1).contiguous()
 
 
 def neighbouring_slices(slices: int, context: int) -> Tensor:

@@ -13,6 +13,7 @@ from capsbench.data.scan import Scan, ScanFiles
 from capsbench.errors import InputError
 from capsbench.hashing import digest, stamp
 from capsbench.preparation.neighbours import with_neighbours
+from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.view import View
 
 
@@ -100,18 +101,19 @@ def case_key(case: Case, view: View) -> str:
 
 
 @lru_cache(maxsize=1024)
-def images_digest(cases: Cases, view: View) -> str:
-    """A hash of every pixel that the view reads for these cases."""
+def images_digest(cases: Cases, view: View, sampling: Sampling | None = None) -> str:
+    """A hash of every pixel that the view reads for these cases, and of how they are resampled."""
     other_frames = [
         files_digest(frame)
         for case in cases
         if _reads_other_frames(case, view)
         for frame in with_neighbours(case.files, view.context)
     ]
-    return digest([_image_digest(case, view) for case in cases], other_frames)
+    shapes = [sampling.shape_for(case.geometry) for case in cases] if sampling else []
+    return digest([_image_digest(case, view) for case in cases], other_frames, shapes)
 
 
 @lru_cache(maxsize=1024)
-def content_digest(cases: Cases, view: View) -> str:
+def content_digest(cases: Cases, view: View, sampling: Sampling) -> str:
     """A hash of those pixels, and of the cases' masks."""
-    return digest(images_digest(cases, view), [case.mask_digest for case in cases])
+    return digest(images_digest(cases, view, sampling), [case.mask_digest for case in cases])

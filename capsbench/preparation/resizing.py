@@ -1,7 +1,7 @@
 """Resize images and class scores, and turn scores into class numbers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -16,12 +16,36 @@ SCORES_AT_ONCE = 2**24
 def resize(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
     if planes.shape[2:] == shape:
         return planes
+    if len(shape) == 3:
+        return _resize_volumes(planes, shape)
     shrinks = any(new < old for new, old in zip(shape, planes.shape[2:], strict=True))
     # One plane at a time, since torch's path for three channels is four times slower.
     resized = F.interpolate(
         planes.flatten(0, 1)[:, None], shape, mode="bilinear", antialias=shrinks
     )
     return resized.view(*planes.shape[:2], *shape)
+
+
+def _resize_volumes(volumes: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Within the slices, and then across them, since torch smooths only in two dimensions."""
+    depth, (new_depth, height, width) = volumes.shape[2], shape
+    flat = resize(volumes.flatten(0, 1), (height, width)).reshape(-1, 1, depth, height * width)
+    return resize(flat, (new_depth, height * width)).reshape(*volumes.shape[:2], *shape)
+
+
+def resample_slices(slices: Iterable[Tensor], old: int, new: int) -> Iterator[Tensor]:
+    """Blend `old` slices into `new` ones over the same length, holding only two at a time."""
+    if old == new:
+        yield from slices
+        return
+    numbered, held = enumerate(slices), dict[int, Tensor]()
+    for above, below, share in zip(
+        *(each.tolist() for each in _rows_around(old, new)), strict=True
+    ):
+        while below not in held:
+            held.update([next(numbered)])
+            held = {number: each for number, each in held.items() if number >= above}
+        yield held[above].lerp(held[below], share[0])
 
 
 def resize_scores(scores: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -49,7 +73,7 @@ def _rows_around(old: int, new: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def one_hot(labels: Tensor, classes: int, kind: torch.dtype = torch.float32) -> Tensor:
     numbers = torch.arange(classes, dtype=torch.uint8, device=labels.device)
-    return (labels == numbers.view(-1, 1, 1)).to(kind)
+    return (labels == numbers.view(-1, *[1] * (labels.ndim - 2))).to(kind)
 
 
 def with_array_library(*tensors: Tensor) -> tuple[Any, ...]:

@@ -30,7 +30,11 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
     for cell in plan.cells:
         done = sum(trial.finished for trial in cell.trials)
         progress = f"{done:,} of {counted(len(cell.trials), 'trial')} done."
-        design = [*describe.cell_lines(plan, cell), *describe.training_lines(cell)]
+        design = [
+            *describe.cell_lines(plan, cell),
+            *describe.chosen_lines(cell),
+            *describe.training_lines(cell),
+        ]
         yield Heading(cell_title(plan, cell))
         yield Bullets([*design, describe.parameter_line(cell), progress])
 

@@ -16,6 +16,8 @@ _TRAIN_DEFAULTS = {
     "epochs": None,
     "steps": None,
     "size": 256,
+    "spacing": None,
+    "patch": None,
     "batch": 1,
     "last_batch": "short",
     "seed": 0,
@@ -99,7 +101,7 @@ def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     method, train = settings["method"], settings["train"]
     augment = _AUGMENT_DEFAULTS | train.get("augment", {})
     return settings | {
-        "method": {"channels": 1} | _MODEL_DEFAULTS.get(method["model"], {}) | method,
+        "method": {"channels": 1, "dims": 2} | _MODEL_DEFAULTS.get(method["model"], {}) | method,
         "train": _TRAIN_DEFAULTS | train | {"augment": augment},
     }
 
@@ -147,5 +149,10 @@ def model_description(record: dict[str, Any]) -> dict[str, Any]:
         "model": model,
         "classes": settings["classes"],
         "precision": train["precision"],
-        "preparation": {"view": view, "size": size, "per_image": "image" in kinds, "scales": []},
+        "preparation": {
+            "view": view,
+            "sampling": {"size": size},
+            "per_image": "image" in kinds,
+            "scales": [],
+        },
     }

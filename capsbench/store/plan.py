@@ -67,7 +67,7 @@ class PlannedTrial:
     params: int | None
     """None for outside masks."""
     steps: int
-    size: int | tuple[int, int]
+    size: int | tuple[int, ...]
     split: int
     """Its place in the plan's `splits`."""
     train_set: str
@@ -108,6 +108,8 @@ class Method:
     """Whether it is what a group or a stage varies."""
     published: list[PublishedValue] | None = None
     """None unless the study names tables of the paper."""
+    chosen: dict[str, str] | None = None
+    """The settings that its first fold chose from the data, each with its value and the reason."""
 
 
 @dataclass(frozen=True)

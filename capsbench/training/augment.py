@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,17 +29,39 @@ def draw_transforms(augment: Augment, frames: int, random: np.random.Generator) 
     return (rotations * mirrors).astype(np.float32)
 
 
+def tilted(transforms: np.ndarray, degrees: float, random: np.random.Generator) -> np.ndarray:
+    """Turn in-plane matrices into ones for volumes, which also tip the slices by up to `degrees`."""
+    matrices = np.tile(np.eye(3, dtype=np.float32), (len(transforms), 1, 1))
+    matrices[:, :2, :2] = transforms
+    turns = np.zeros_like(matrices)
+    turns[:, :2, 2] = np.radians(random.uniform(-degrees, degrees, (len(transforms), 2)))
+    return torch.from_numpy(turns - turns.mT).matrix_exp().numpy() @ matrices
+
+
 @lru_cache(16)
 def _enlarging(cells: int, side: int, mode: str, device: torch.device) -> Tensor:
     unit = torch.eye(cells, device=device)[None, None]
     return F.interpolate(unit, (side, cells), mode=mode)[0, 0]
 
 
-class Augmenter:
-    """Changes one set of frames. Its random numbers follow from `seed` alone."""
+class Cutout(NamedTuple):
+    """The part of each image that is wanted, if it is not the whole."""
 
-    def __init__(self, settings: Augment, images: Tensor, seed: int) -> None:
-        self._settings, self._images = settings, images
+    shape: tuple[int, ...]
+    offsets: Tensor
+    """(images, axes): from each image's centre to the part's, in pixels, with x first."""
+    keeps_slices: bool = False
+    """Whether a volume's slices are too far apart to be blended."""
+
+
+class Augmenter:
+    """Changes one set of 2D or 3D images. Its random numbers follow from `seed` alone."""
+
+    def __init__(
+        self, settings: Augment, images: Tensor, seed: int, cutout: Cutout | None = None
+    ) -> None:
+        self._settings, self._images, self._cutout = settings, images, cutout
+        self._shape = cutout.shape if cutout else tuple(images.shape[2:])
         self._random = torch.Generator(images.device).manual_seed(seed)
 
     def __call__(
@@ -46,15 +69,14 @@ class Augmenter:
     ) -> tuple[Tensor, Tensor]:
         """The images, and each class's share of each pixel, which goes in as bytes.
 
-        What lies outside a frame is background, with the `darkest` value of its scan or else 0.
+        What lies outside an image is background, with the `darkest` value of its scan or else 0.
         """
         channels = self._images.shape[1]
         images = self._images if darkest is None else self._images - darkest
         planes = torch.cat([images, shares[:, 1:]], 1)
         planes = F.grid_sample(planes, self._grid(transforms), align_corners=False)
-        images = (
-            planes[:, :channels].contiguous() if darkest is None else planes[:, :channels] + darkest
-        )
+        images = planes[:, :channels]
+        images = images.contiguous() if darkest is None else images + darkest
         # The background is what the classes leave. Its plane starts as a copy of the last channel.
         shares = planes[:, channels - 1 :] / FULL_SHARE
         background = shares[:, 0].fill_(1)
@@ -63,50 +85,67 @@ class Augmenter:
         return self._change_brightness(images), shares
 
     def _uniform(self, *shape: int) -> Tensor:
-        """From -1 to 1, for each frame."""
+        """From -1 to 1, for each image."""
         numbers = torch.empty(len(self._images), *shape, device=self._images.device)
         return numbers.uniform_(-1, 1, generator=self._random)
 
+    def _one_number(self) -> Tensor:
+        return self._uniform(1, *[1] * len(self._shape))
+
     def _factor(self, most: float) -> Tensor:
         """From 1 / (1 + most) to 1 + most."""
-        return (math.log1p(most) * self._uniform(1, 1, 1)).exp()
+        return (math.log1p(most) * self._one_number()).exp()
 
-    def _smooth(self, planes: int, cells: int, mode: str, deviation: float) -> Tensor:
-        size, device = (len(self._images), planes, cells, cells), self._images.device
-        coarse = torch.randn(size, generator=self._random, device=device)
-        # Resizing is linear, and as two small products far quicker than `interpolate`.
-        down, along = (_enlarging(cells, side, mode, device) for side in self._images.shape[2:])
-        return down @ (deviation * coarse @ along.T)
+    def _smooth(self, planes: int, cells: int, mode: str, deviation: Tensor | float) -> Tensor:
+        size, device = (len(self._images), planes, *[cells] * len(self._shape)), self._images.device
+        coarse = deviation * torch.randn(size, generator=self._random, device=device)
+        # Resizing is linear, and as small products far quicker than `interpolate`.
+        *across, down, along = (_enlarging(cells, side, mode, device) for side in self._shape)
+        if across:
+            coarse = (across[0] @ coarse.flatten(3)).unflatten(3, (cells, cells))
+        return down @ (coarse @ along.T)
 
     def _grid(self, transforms: Tensor) -> Tensor:
-        """Where each pixel comes from, as x and y from -1 to 1."""
-        settings, (height, width) = self._settings, self._images.shape[2:]
-        if height != width:
-            sides = transforms.new_tensor([width, height])
-            transforms = transforms * sides / sides[:, None]
+        """Where each pixel comes from, as x, y and z from -1 to 1."""
+        settings, dims = self._settings, len(self._shape)
+        sides, given = (
+            transforms.new_tensor(s[::-1]) for s in (self._shape, self._images.shape[2:])
+        )
+        # How far each axis moves, for a move by the wanted part's own side.
+        reach = (sides / given)[:, None]
+        is_free = torch.ones_like(sides)
+        if self._cutout and self._cutout.keeps_slices:
+            is_free[2:] = 0
+        if self._cutout or len(set(self._shape)) > 1:
+            transforms = transforms * sides / given[:, None]
         if settings.scale:
-            zoom = self._uniform(2, 1).mean(1, keepdim=True) + STRETCH * self._uniform(1, 2)
-            transforms = transforms * (math.log1p(settings.scale) * zoom).exp()
-        from_x, from_y = (
+            zoom = self._uniform(2, 1).mean(1, keepdim=True) + STRETCH * self._uniform(1, dims)
+            transforms = transforms * (math.log1p(settings.scale) * zoom * is_free).exp()
+        grid, *others = (
             torch.linspace(1 / side - 1, 1 - 1 / side, side, device=transforms.device)
             * transforms[:, :, column, None]
-            for column, side in enumerate((width, height))
+            for column, side in enumerate(self._shape[::-1])
         )
+        if self._cutout:
+            grid = grid + (2 * self._cutout.offsets / given)[..., None]
+        reach = reach * is_free[:, None]
         if settings.shift:
-            from_x = from_x + 2 * settings.shift * self._uniform(2, 1)
-        # With x and y as planes, all of this runs on whole vectors.
-        grid = from_x[:, :, None] + from_y[..., None]
+            grid = grid + 2 * settings.shift * reach * self._uniform(dims, 1)
+        # With the axes as planes, all of this runs on whole vectors.
+        for other in others:
+            grid = grid[:, :, None] + other.view(*other.shape, *[1] * (grid.ndim - 2))
         if settings.elastic:
-            grid += self._smooth(2, ELASTIC_CELLS, "bicubic", 2 * settings.elastic)
-        return grid.movedim(1, 3)
+            deviation = 2 * settings.elastic * reach.view(dims, *[1] * dims)
+            grid += self._smooth(dims, ELASTIC_CELLS, "bicubic", deviation)
+        return grid.movedim(1, -1)
 
     def _change_brightness(self, images: Tensor) -> Tensor:
         """Changes them in place."""
-        settings = self._settings
+        settings, axes = self._settings, tuple(range(2, images.ndim))
         if settings.gamma:
-            # About each frame's own range, so that any scale of grey levels will do.
-            low = images.amin((2, 3), keepdim=True)
-            spread = (images.amax((2, 3), keepdim=True) - low).clamp(min=1e-12)
+            # About each image's own range, so that any scale of grey levels will do.
+            low = images.amin(axes, keepdim=True)
+            spread = (images.amax(axes, keepdim=True) - low).clamp(min=1e-12)
             library, levels = with_array_library(images.sub_(low).div_(spread).clamp_(min=1e-12))
             # Powers of 2 are three times as quick as those of e.
             library.log2(levels, out=levels)
@@ -117,6 +156,6 @@ class Augmenter:
             exponents = self._smooth(1, SHADING_CELLS, "bilinear", settings.shading / math.log(2))
             images *= exponents.exp2_()
         if settings.noise:
-            deviation = settings.noise * self._uniform(1, 1, 1).abs()
+            deviation = settings.noise * self._one_number().abs()
             images *= self._uniform(*images.shape[1:]).mul_(deviation * math.sqrt(3)).add_(1)
         return images

@@ -1,18 +1,20 @@
 """The endless batches of a training. They follow from its seed, so every method gets the same."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from capsbench.preparation.cases import CaseFormat, PreparedCase
 from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.resizing import one_hot, strongest
-from capsbench.training.augment import Augmenter, draw_transforms
+from capsbench.training.augment import Augmenter, draw_transforms, tilted
 from capsbench.training.custom_augment import custom_augment
 from capsbench.training.examples import Examples
+from capsbench.training.patches import Patches
 from capsbench.training.settings import Train
 
 PIXELS_AUGMENTED_AT_ONCE = 64 * 64 * 32
@@ -29,13 +31,13 @@ def draw_frames(
     """Each step's frame numbers and transforms, after the first `done`."""
     steps = train.steps_per_pass(frames)
     first, skipped = divmod(done, steps)
-    length = steps * train.batch if train.last_batch == "filled" else frames
+    length = steps * train.batch_size if train.last_batch == "filled" else frames
     for number in count(first):
         random = np.random.default_rng([seed, number])
         order = np.resize(random.permutation(frames), length)
         transforms = draw_transforms(train.augment, length, random)
         for step in range(skipped if number == first else 0, steps):
-            part = slice(step * train.batch, (step + 1) * train.batch)
+            part = slice(step * train.batch, (step + 1) * train.batch_size)
             yield order[part], transforms[part]
 
 
@@ -51,40 +53,72 @@ def slice_pool(examples: Examples, batch: int) -> Tensor:
     return pool.to(examples.device)
 
 
+def training_examples(
+    cases: Sequence[PreparedCase], form: CaseFormat, train: Train, device: torch.device
+) -> Examples | Patches:
+    return (
+        Patches(cases, form, train.augment, device)
+        if train.patch
+        else Examples(cases, form, device)
+    )
+
+
 def draw_batches(
-    train: Train, examples: Examples, normaliser: Normaliser, seed: int, done: int = 0
+    train: Train, examples: Examples | Patches, normaliser: Normaliser, seed: int, done: int = 0
 ) -> Iterator[Batch]:
     """The batches after the first `done`. Their images are clipped, but not yet standardised."""
-    ahead = max(1, PIXELS_PREPARED_AHEAD // (train.batch * math.prod(train.shape)))
-    one_by_one = _augmented(train, examples, normaliser, seed, done)
+    ahead = max(1, PIXELS_PREPARED_AHEAD // (train.batch_size * math.prod(train.shape)))
+    steps = max(1, PIXELS_AUGMENTED_AT_ONCE // (train.batch_size * math.prod(train.shape)))
+    first, skipped = divmod(done, steps)
+    if isinstance(examples, Patches):
+        groups = _patches(train, examples, normaliser, seed, steps, first)
+    else:
+        groups = _whole_frames(train, examples, normaliser, seed, steps, first)
+    one_by_one = islice(chain.from_iterable(groups), skipped, None)
     batches = chain.from_iterable(list(islice(one_by_one, ahead)) for _ in count())
     if not train.augment.custom:
         return batches
-    change = custom_augment(train.augment.custom, examples.planes)
+    change = custom_augment(train.augment.custom, examples.classes + examples.ignores)
     return (change(*batch, _seed(seed, step)) for step, batch in enumerate(batches, done))
 
 
-def _augmented(
-    train: Train, examples: Examples, normaliser: Normaliser, seed: int, done: int
-) -> Iterator[Batch]:
+def _whole_frames(
+    train: Train, examples: Examples, normaliser: Normaliser, seed: int, steps: int, first: int
+) -> Iterator[Iterator[Batch]]:
     """Several steps' frames are augmented together, since one call costs more than one frame."""
-    steps = max(1, PIXELS_AUGMENTED_AT_ONCE // (train.batch * math.prod(train.shape)))
-    first, skipped = divmod(done, steps)
-    pool, darkest = slice_pool(examples, train.batch), normaliser.clip(examples.darkest)
+    pool, darkest = slice_pool(examples, train.batch_size), normaliser.clip(examples.darkest)
     is_on_black = not darkest.any()
     draws = draw_frames(train, len(pool), seed, first * steps)
     for number in count(first):
         parts = list(zip(*islice(draws, steps), strict=True))
         chosen, transforms = (torch.from_numpy(np.concatenate(p)).to(pool.device) for p in parts)
         chosen = pool[chosen]
-        drawn = normaliser.clip(examples.inputs(chosen))
-        augment = Augmenter(train.augment, drawn, _seed(seed, number))
+        images = normaliser.clip(examples.inputs(chosen))
+        augment = Augmenter(train.augment, images, _seed(seed, number))
         outside = None if is_on_black else darkest[chosen]
-        changed, shares = augment(examples.share_bytes(chosen), transforms, outside)
-        truth = shares if train.labels == "soft" else one_hot(strongest(shares), examples.planes)
-        sizes = [len(frames) for frames in parts[0]]
-        batches = zip(changed.split(sizes), truth.split(sizes), strict=True)
-        yield from islice(batches, skipped if number == first else 0, None)
+        changed = augment(examples.share_bytes(chosen), transforms, outside)
+        yield _split(train, *changed, [len(frames) for frames in parts[0]])
+
+
+def _patches(
+    train: Train, patches: Patches, normaliser: Normaliser, seed: int, steps: int, first: int
+) -> Iterator[Iterator[Batch]]:
+    for number in count(first):
+        random, drawn = np.random.default_rng([seed, number]), steps * train.batch_size
+        images, shares, darkest, cutout = patches.draw(drawn, random)
+        transforms = draw_transforms(train.augment, drawn, random)
+        if len(cutout.shape) == 3:
+            transforms = tilted(transforms, patches.tilt, random)
+        augment = Augmenter(train.augment, normaliser.clip(images), _seed(seed, number), cutout)
+        changed = augment(
+            shares, torch.from_numpy(transforms).to(images.device), normaliser.clip(darkest)
+        )
+        yield _split(train, *changed, [train.batch_size] * steps)
+
+
+def _split(train: Train, images: Tensor, shares: Tensor, sizes: list[int]) -> Iterator[Batch]:
+    truth = shares if train.labels == "soft" else one_hot(strongest(shares), shares.shape[1])
+    return zip(images.split(sizes), truth.split(sizes), strict=True)
 
 
 def _seed(*numbers: int) -> int:

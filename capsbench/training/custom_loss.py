@@ -67,7 +67,9 @@ def examined_loss(loss: UsersLoss, forward: Callable[[], Outputs]) -> CustomLoss
     """Find out which inputs the loss takes. `forward` runs the model, as training would."""
     outputs, wanted, errors = forward(), loss.settings, []
     is_several = not isinstance(outputs.returned, Tensor | None)
-    is_stacked = isinstance(outputs.returned, Tensor) and outputs.returned.ndim == 5
+    is_stacked = (
+        isinstance(outputs.returned, Tensor) and outputs.returned.ndim > outputs.heads[0].ndim
+    )
     is_binary = isinstance(outputs.returned, Tensor) and outputs.returned.shape[1] == 1
     # One that takes a single output gets each in turn.
     ways = [False]
@@ -116,11 +118,13 @@ class _Probe:
 
     def __init__(self, loss: UsersLoss, forward: Callable[[], Outputs], whole: bool) -> None:
         self._loss, self._forward, self._whole = loss, forward, whole
-        batch, classes, height, width = forward().heads[0].shape
+        batch, classes, *depth, height, width = forward().heads[0].shape
         height, width = (height, width) if whole else (max(height, 32), max(width, 4 * classes))
         # Any symmetry would let a loss of probabilities pass for one of logits.
         numbers = (torch.linspace(0, 0.99, width) ** 2 * classes).long().repeat(batch, 1, height, 1)
         numbers[0], numbers[1, :, : height // 2] = numbers[0].flip(-1), 0
+        if depth:
+            numbers = numbers[:, :, None].repeat(1, 1, depth[0], 1, 1)
         self.right = one_hot(numbers, classes)
         self.wrong, self.signs = self.right.roll(1, 1), 2 * self.right - 1
         noise = torch.randn(self.right.shape, generator=torch.Generator().manual_seed(0))
@@ -132,7 +136,7 @@ class _Probe:
         def replaced(tensor: Tensor) -> Tensor:
             if tensor is outputs.returned and tensor.shape[1] == 1:
                 return prediction[:, 1:]
-            if tensor.ndim == 5:
+            if tensor.ndim > prediction.ndim:
                 return prediction[:, None].expand_as(tensor).contiguous()
             is_head = any(tensor is head for head in outputs.heads)
             return resize(prediction, tensor.shape[2:]) if is_head else tensor

@@ -75,6 +75,10 @@ class Examples:
         )
 
     @property
+    def count(self) -> int:
+        return len(self.images)
+
+    @property
     def ignores(self) -> bool:
         """Whether a plane after the last class marks pixels to ignore."""
         return self.planes > self.classes

@@ -18,10 +18,14 @@ DICE_SMOOTHING = 1e-5
 SURE_LOGIT = 15.0
 
 
+def _all_but_classes(truth: Tensor) -> tuple[int, ...]:
+    return 0, *range(2, truth.ndim)
+
+
 def dice_ce_loss(logits: Tensor, truth: Tensor, progress: Tensor) -> Tensor:
     """Cross-entropy, plus soft Dice over the batch, averaged over the foreground classes."""
     logarithms = logits.log_softmax(1)
-    found, true, axes = logarithms[:, 1:].exp(), truth[:, 1:], (0, 2, 3)
+    found, true, axes = logarithms[:, 1:].exp(), truth[:, 1:], _all_but_classes(truth)
     dice = (found * true).sum(axes) / ((found + true).sum(axes) + DICE_SMOOTHING)
     return 1 - 2 * dice.mean() - (truth * logarithms).mean() * truth.shape[1]
 
@@ -36,7 +40,7 @@ def spread_loss(scores: Tensor, truth: Tensor, progress: Tensor) -> Tensor:
 
 def generalized_dice_loss(scores: Tensor, truth: Tensor, progress: Tensor) -> Tensor:
     """Weights are 1 / area^2. An absent class takes the largest weight of those present."""
-    axes = (0, 2, 3)
+    axes = _all_but_classes(truth)
     areas = truth.sum(axes)
     smallest = torch.where(areas > 0, areas, torch.inf).min()
     weights = (smallest / areas.clamp(min=smallest)).square()
@@ -51,18 +55,19 @@ def without_ignored(outputs: Outputs, truth: Tensor) -> tuple[Outputs, Tensor]:
     such as a map of edges, keep their values there but pass no gradient.
     """
     is_ignored, truth = truth[:, -1:] >= 0.5, truth[:, :-1]
-    background = (torch.arange(truth.shape[1], device=truth.device) == 0).float().view(-1, 1, 1)
+    dims, classes = truth.ndim - 2, torch.arange(truth.shape[1], device=truth.device)
+    background = (classes == 0).float().view(-1, *[1] * dims)
     sure = SURE_LOGIT * (2 * background - 1) if outputs.are_logits else background
 
     def masked(output: Tensor) -> Tensor:
-        is_map = output.ndim > 3 or output.shape[1:] == truth.shape[2:]
+        is_map = output.ndim > dims + 1 or output.shape[1:] == truth.shape[2:]
         if not (is_map and output.is_floating_point() and len(output) == len(truth)):
             return output
-        share = resize(is_ignored.float(), output.shape[-2:])
-        share = share.view(len(share), *(1,) * (output.ndim - 3), *share.shape[2:])
+        share = resize(is_ignored.float(), output.shape[-dims:])
+        share = share.view(len(share), *(1,) * (output.ndim - dims - 1), *share.shape[2:])
         # A coarse pixel learns nothing if any part of it is ignored.
         output = torch.where(share > 0, output.detach(), output)
-        channels = output.shape[-3] if output.ndim > 3 else None
+        channels = output.shape[-dims - 1] if output.ndim > dims + 1 else None
         if channels == len(sure):
             return torch.where(share >= 0.5, sure, output)
         if channels == 1 and len(sure) == 2:

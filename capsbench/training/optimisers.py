@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
+from capsbench.training.muon import Muon
 from capsbench.training.settings import Train
 
 POLYNOMIAL_POWER = 0.9
@@ -25,7 +26,7 @@ def build_optimiser(module: nn.Module, train: Train, lr: Tensor | float) -> Opti
     if on_gpu := parameters[0].is_cuda:
         # The steps before a graph is recorded run without one.
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
-    adam = AdamW if train.optimiser == "adamw" else Adam
+    adam = {"adam": Adam, "adamw": AdamW, "muon": Muon}[train.optimiser]
     betas = (float(momentum), 0.999)
     return adam(parameters, lr, betas, weight_decay=decay, fused=True, capturable=on_gpu)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capsbench.kernels.backends import TORCH
+from capsbench.kernels.devices import has_fast_bfloat16
 from capsbench.models.outputs import Outputs, outputs_of
 from capsbench.preparation.preparation import Preparation
 from capsbench.training.cuda import Replayed
@@ -22,6 +23,8 @@ class Segmenter(nn.Module):
     ) -> None:
         super().__init__()
         reuse_freed_memory()
+        if precision == "auto":
+            precision = "bfloat16" if has_fast_bfloat16(device) else "float32"
         self.network, self.preparation, self.precision = network, preparation, precision
         self.normaliser = preparation.normaliser
         self.to(device)
@@ -43,7 +46,7 @@ class Segmenter(nn.Module):
             return outputs_of(self.network, images)
         with self._autocast():
             outputs = outputs_of(self.network, images)
-        return outputs.map(lambda each: each.float() if each.is_floating_point() else each)
+        return outputs.map(_as_float32)
 
     def _autocast(self) -> AbstractContextManager[object]:
         if self.precision == "float32":
@@ -67,3 +70,9 @@ class Segmenter(nn.Module):
         if self.training:
             self.eval()
         return self._replayed(self, images.to(self.device))
+
+
+def _as_float32(output: Tensor) -> Tensor:
+    if not output.is_floating_point():
+        return output
+    return output.to(torch.float32, memory_format=torch.contiguous_format)

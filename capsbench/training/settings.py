@@ -7,15 +7,18 @@ from typing import Any, Literal
 from capsbench.errors import require, require_between
 from capsbench.models.base import Shape
 from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.view import View
 
 LossName = Literal["dice_ce", "spread", "generalized_dice"]
 Recipe = Literal["standard", "paper"]
 Normalisation = Literal["dataset", "volume", "window"]
+Auto = Literal["auto"]
 Flip = bool | Literal["horizontal", "vertical"]
 
 DEFAULT_RECIPE: Recipe = "standard"
 DEFAULT_EPOCHS = 200
+WHOLE_FRAME_BATCH = 2
 SGD_LR = 1e-2
 # With few points, one lucky epoch in the last quarter passes for still improving.
 VALIDATIONS_IN_A_STEP_BUDGET = 40
@@ -26,9 +29,12 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
     "paper": {},
     "standard": {
         "steps": 3000,
-        "batch": 2,
+        "size": "auto",
+        "batch": "auto",
+        "context": "auto",
+        "precision": "auto",
         "last_batch": "filled",
-        "optimiser": "adamw",
+        "optimiser": "muon",
         "weight_decay": 0.1,
         "warmup": 100,
         "schedule": "late_decay",
@@ -81,21 +87,24 @@ class Train:
     """Where the settings that a study leaves out came from."""
     epochs: int | None = None
     steps: int | None = None
-    size: int | tuple[int, int] = 256
-    batch: int = 1
+    size: int | tuple[int, int] | Auto | None = 256
+    """What whole frames are resized to. Planning makes it None if it chooses patches."""
+    spacing: float | tuple[float, ...] | Auto | None = None
+    patch: tuple[int, ...] | Auto | None = None
+    batch: int | Auto = 1
     last_batch: Literal["short", "filled"] = "short"
     seed: int = 0
-    optimiser: Literal["adam", "adamw", "sgd"] = "adam"
+    optimiser: Literal["adam", "adamw", "muon", "sgd"] = "adam"
     weight_decay: float = 0.0
     momentum: float = 0.9
     warmup: int = 0
     schedule: Literal["constant", "late_decay", "cosine", "polynomial"] = "constant"
     weights: Literal["best", "last"] = "best"
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["auto", "float32", "bfloat16"] = "float32"
     normalise: Literal["auto", "image"] | Normalisation | tuple[Normalisation, ...] = "auto"
     """`auto` is `dataset` for frames. For volumes it is `window` in CT, and else `volume`."""
     grey: bool = False
-    context: int = 0
+    context: int | Auto = 0
     """The neighbouring slices or frames that the network sees on each side."""
     labels: Literal["hard", "soft"] = "hard"
     validation: Literal["resized", "native"] = "resized"
@@ -108,18 +117,48 @@ class Train:
         require(None in (self.epochs, self.steps), "steps", "and epochs are both given; keep one")
         require_between(self, "epochs", 1, 100_000)
         require_between(self, "steps", 1, 100_000_000)
-        require(all(4 <= side <= 2048 for side in self.shape), "size", "must be from 4 to 2,048")
-        require_between(self, "batch", 1, 1024)
+        self._check_sampling()
+        if self.batch != "auto":
+            require_between(self, "batch", 1, 1024)
         require_between(self, "seed", 0, 2**32 - 1)
         require_between(self, "weight_decay", 0, 10)
         require_between(self, "momentum", 0.01, 0.999)
         require_between(self, "warmup", 0, 100_000_000)
         require_between(self, "checkpoint_seconds", 0, 10**7)
         require_between(self, "stall_seconds", 1, 10**7)
-        require_between(self, "context", 0, 8)
+        if self.context != "auto":
+            require_between(self, "context", 0, 8)
         require(self.normalise, "normalise", "must list each channel's")
         if isinstance(self.normalise, tuple) and len(set(self.normalise)) == 1:
             object.__setattr__(self, "normalise", self.normalise[0])
+
+    def _check_sampling(self) -> None:
+        def fill(key: str, value: object) -> None:
+            if getattr(self, key) == "auto":
+                object.__setattr__(self, key, value)
+
+        fill("spacing", None)
+        fill("patch", None)
+        sizes = self.spacing if isinstance(self.spacing, tuple) else (self.spacing or 1.0,)
+        require(all(0 < float(size) < 1000 for size in sizes), "spacing", "must be above 0")
+        require(
+            self.spacing != 0 and len(sizes) in (1, 2, 3),
+            "spacing",
+            "must be 1 to 3 numbers above 0",
+        )
+        if self.patch is not None:
+            is_valid = len(self.patch) in (2, 3) and all(
+                4 <= int(side) <= 2048 for side in self.patch
+            )
+            require(is_valid, "patch", "must list 2 or 3 sides, each from 4 to 2,048")
+        if self.size in ("auto", None):
+            return
+        for key in ("spacing", "patch"):
+            cause = "and size are both given; keep size for whole frames, or remove it for patches"
+            require(getattr(self, key) is None, key, cause)
+        require(all(4 <= side <= 2048 for side in self.shape), "size", "must be from 4 to 2,048")
+        fill("batch", WHOLE_FRAME_BATCH)
+        fill("context", 0)
         if len(set(self.shape)) == 1:
             # So that 64 and [64, 64] are one trial.
             object.__setattr__(self, "size", self.shape[0])
@@ -134,7 +173,21 @@ class Train:
 
     @property
     def shape(self) -> Shape:
-        return (self.size, self.size) if isinstance(self.size, int) else self.size
+        """Of the network's input. It is empty while that is still to be chosen from the data."""
+        if isinstance(self.size, int):
+            return self.size, self.size
+        return next((each for each in (self.size, self.patch) if isinstance(each, tuple)), ())
+
+    # Planning replaces every `auto` by a value, before these are asked for.
+
+    @property
+    def batch_size(self) -> int:
+        return int(self.batch)
+
+    def sampling(self, unit: str = "mm") -> Sampling:
+        if isinstance(self.spacing, tuple):
+            return Sampling(None, self.spacing, self.shape, unit)
+        return Sampling(self.shape)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -151,15 +204,16 @@ class Train:
 
     def view(self, inputs: int) -> View:
         """What a network with this many input channels is shown."""
-        channels = inputs // (1 + 2 * self.context)
+        channels = inputs // (1 + 2 * int(self.context))
         kinds = self.normalisations(channels)
-        return View(channels, self.context, tuple(kind == "volume" for kind in kinds))
+        return View(channels, int(self.context), tuple(kind == "volume" for kind in kinds))
 
     def steps_per_pass(self, frames: int) -> int:
-        return math.ceil(frames / self.batch)
+        return math.ceil(frames / self.batch_size)
 
     def smallest_batch(self, frames: int) -> int:
-        return self.batch if self.last_batch == "filled" else frames % self.batch or self.batch
+        is_full = self.last_batch == "filled" or self.patch
+        return self.batch_size if is_full else frames % self.batch_size or self.batch_size
 
     def total_steps(self, frames: int) -> int:
         return self.steps or (self.epochs or DEFAULT_EPOCHS) * self.steps_per_pass(frames)

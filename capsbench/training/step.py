@@ -14,6 +14,7 @@ from capsbench.training.optimisers import (
     optimiser_state,
     restore_optimiser,
 )
+from capsbench.training.patches import Patches
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Loss, Train
 
@@ -24,13 +25,13 @@ class Step:
     def __init__(
         self,
         segmenter: Segmenter,
-        examples: Examples,
+        examples: Examples | Patches,
         train: Train,
         loss: Loss,
         lr: float,
         group: WorkerGroup = ALONE,
     ) -> None:
-        device, frames = examples.device, len(examples.images)
+        device, frames = examples.device, examples.count
         self._segmenter, self._group, self._ignores = segmenter, group, examples.ignores
         self._loss = LOSSES[loss] if isinstance(loss, str) else UsersLoss(loss, examples.classes)
         self._total_steps, self._schedule = train.total_steps(frames), build_schedule(train, frames)

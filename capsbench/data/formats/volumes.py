@@ -15,10 +15,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from capsbench.data.formats.base import VOLUME, Decoded, cached_by_file, require_small
-from capsbench.data.scan import Grid
+from capsbench.data.scan import MOST_VOXELS, Grid
 from capsbench.errors import InputError
 
-MOST_VOXELS = 2**31
 THICK_SLICES = 2
 # As a share of the smallest voxel's side.
 GRID_TOLERANCE = 0.25
@@ -37,7 +36,9 @@ def grid(path: Path) -> Grid:
     reader = _header(path)
     size, dimensions = (*reader.GetSize(), 1), reader.GetDimension()
     if dimensions > 4 or np.prod(size, dtype=float) > MOST_VOXELS:
-        raise InputError(f"{path}: its size {size[:-1]} is more than a volume with channels can be")
+        raise InputError(
+            f"{path}: its size {size[:-1]} is past the limit of 4 axes and {MOST_VOXELS:,} values; crop it"
+        )
     matrix = np.eye(4)
     matrix[:dimensions, :dimensions] = np.reshape(reader.GetDirection(), (dimensions, dimensions))
     direction = tuple(matrix[:3, :3].ravel().tolist())

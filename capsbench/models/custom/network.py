@@ -68,13 +68,17 @@ class CustomNet(nn.Module):
     def _heads(self, returned: Any, wanted: tuple[int, ...]) -> list[Tensor]:
         """The main output, then the auxiliary ones from fine to coarse."""
         found = dict(leaves(returned))
-        if isinstance(returned, Tensor) and returned.ndim == 5:
+        if isinstance(returned, Tensor) and returned.ndim == len(wanted) + 1:
             # MONAI stacks them.
             found = {str(number): head for number, head in enumerate(returned.unbind(1))}
         shapes = [tuple(t.shape) for t in found.values()]
         if self._classes == 2 and wanted not in shapes and any(s[1:2] == (1,) for s in shapes):
             wanted = (wanted[0], 1, *wanted[2:])
-        heads = {key: t for key, t in found.items() if t.ndim == 4 and t.shape[:2] == wanted[:2]}
+        heads = {
+            key: t
+            for key, t in found.items()
+            if t.ndim == len(wanted) and t.shape[:2] == wanted[:2]
+        }
         whole = [key for key, head in heads.items() if head.shape == wanted]
         if self._main and len(found) > 1:
             is_from_end = re.fullmatch(r"-\d+", self._main)

@@ -19,6 +19,7 @@ class CustomKeys:
 
     levels: int = 4
     """For a U-Net that matches it."""
+    dims: int = 2
     softmax: bool | None = None
     """By default, unless its output already is probabilities."""
     output: str | None = None
@@ -41,7 +42,7 @@ class Measures(NamedTuple):
 class Custom(Model):
     """A user's model. `for_data` runs it to fill in the last fields, and so imports torch."""
 
-    network = "CustomNet"
+    network, has_3d = "CustomNet", True
 
     plugin: Plugin
     finder: Finder
@@ -69,6 +70,7 @@ class Custom(Model):
         return {
             "model": self.name,
             "channels": self.channels,
+            "dims": self.dims,
             "softmax": self.keys.softmax,
             "args": self.plugin.args,
             "code": self.plugin.code.id,

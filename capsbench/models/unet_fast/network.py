@@ -1,4 +1,4 @@
-"""A U-Net that never works at the image's full size, where narrow convolutions are slowest."""
+"""A U-Net that does little at the image's full size, where narrow convolutions are slowest."""
 
 from itertools import pairwise
 
@@ -6,14 +6,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capsbench.models.layers import LAYERS
 from capsbench.models.outputs import LogitNetwork
 from capsbench.models.unet_fast.settings import UNetFast
 
 
-def convolution(inputs: int, outputs: int, stride: int = 1, window: int = 3) -> nn.Module:
+def convolution(
+    inputs: int, outputs: int, stride: tuple[int, ...] = (1, 1), window: int | list[int] = 3
+) -> nn.Module:
+    layers = LAYERS[len(stride)]
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, window, stride, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
+        layers.convolution(inputs, outputs, window, stride, padding=1, bias=False),
+        layers.batch_norm(outputs),
         nn.ReLU(inplace=True),
     )
 
@@ -21,12 +25,12 @@ def convolution(inputs: int, outputs: int, stride: int = 1, window: int = 3) -> 
 class Decoder(nn.Module):
     """From an encoder's features, finest first, to logits. Skips are added, which is cheaper."""
 
-    def __init__(self, widths: tuple[int, ...], classes: int) -> None:
+    def __init__(self, widths: tuple[int, ...], classes: int, dims: int = 2) -> None:
         super().__init__()
-        steps = list(pairwise(widths[::-1]))
-        self.narrowing = nn.ModuleList(nn.Conv2d(*step, 1, bias=False) for step in steps)
-        self.blocks = nn.ModuleList(convolution(narrow, narrow) for _, narrow in steps)
-        self.head = nn.Conv2d(widths[0], classes, 1)
+        steps, mixing = list(pairwise(widths[::-1])), LAYERS[dims].convolution
+        self.narrowing = nn.ModuleList(mixing(*step, 1, bias=False) for step in steps)
+        self.blocks = nn.ModuleList(convolution(narrow, narrow, (1,) * dims) for _, narrow in steps)
+        self.head = mixing(widths[0], classes, 1)
 
     def forward(self, skips: list[Tensor], shape: tuple[int, ...]) -> Tensor:
         *skips, features = skips
@@ -36,31 +40,44 @@ class Decoder(nn.Module):
 
 
 def upsampled(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Bilinear, as two products: unlike `interpolate`'s, their gradients repeat on CUDA."""
+    """Linear, as a product for each axis: unlike `interpolate`'s, their gradients repeat on CUDA."""
+    if planes.shape[2:] == shape:
+        return planes
     kind = torch.promote_types(planes.dtype, torch.float32)
-    down, along = (
+    *across, down, along = (
         F.interpolate(torch.eye(old, device=planes.device, dtype=kind)[None], new, mode="linear")[0]
         for old, new in zip(planes.shape[2:], shape, strict=True)
     )
+    if across:
+        planes = (across[0].T @ planes.flatten(3)).unflatten(3, planes.shape[3:])
     return down.T @ (planes @ along)
+
+
+def _level(inputs: int, outputs: int, stride: tuple[int, ...], is_first: bool) -> nn.Module:
+    if is_first and 2 not in stride:
+        return nn.Sequential(convolution(inputs, outputs, stride))
+    # A first window that halves is even, so that its outputs are centred on two pixels.
+    window = [2 + step for step in stride] if is_first else 3
+    return nn.Sequential(
+        convolution(inputs, outputs, stride, window),
+        convolution(outputs, outputs, (1,) * len(stride)),
+    )
 
 
 class FastUNet(LogitNetwork):
     def __init__(self, settings: UNetFast, classes: int) -> None:
         super().__init__()
+        widths, strides = settings.completed.widths or (), settings.completed.strides or ()
+        steps = zip(pairwise((settings.channels, *widths)), strides, strict=True)
         self.encoder = nn.ModuleList(
-            nn.Sequential(
-                # The first window is even, so that its outputs are centred on 2 x 2 pixels.
-                convolution(narrow, wide, stride=2, window=3 if level else 4),
-                convolution(wide, wide),
-            )
-            for level, (narrow, wide) in enumerate(pairwise((settings.channels, *settings.widths)))
+            _level(*channels, stride, level == 0) for level, (channels, stride) in enumerate(steps)
         )
-        self.decoder = Decoder(settings.widths, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.decoder = Decoder(widths, classes, len(strides[0]))
+        self._layout = LAYERS[len(strides[0])].channels_last
+        self.to(memory_format=self._layout)  # type: ignore[call-overload]
 
     def logits(self, images: Tensor) -> list[Tensor]:
-        features = [images]
+        features = [images.contiguous(memory_format=self._layout)]
         for block in self.encoder:
             features.append(block(features[-1]))
         return [self.decoder(features[1:], images.shape[2:])]

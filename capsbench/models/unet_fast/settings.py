@@ -1,22 +1,63 @@
 """The settings of a U-Net that is built to train quickly."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from capsbench.models.base import MOST_WIDTH, Model, require_levels
+from capsbench.models.base import (
+    MOST_WIDTH,
+    Model,
+    Shape,
+    Strides,
+    planned_strides,
+    require_levels,
+    require_strides,
+    strides_for,
+)
+
+WIDTHS = (16, 32, 64, 96, 128)
+WHOLE_FRAME_WIDTHS = (16, 32, 48, 64)
 
 
 @dataclass(frozen=True)
 class UNetFast(Model):
-    """`widths` holds the channels at each level, from half the image's size down."""
+    """Where the study gives a `size`, its first level already halves the image."""
 
     network = "FastUNet"
-    standard_lr = 5e-3
+    standard_lr, has_3d = 5e-3, True
 
-    widths: tuple[int, ...] = (16, 32, 48, 64)
+    widths: tuple[int, ...] | None = None
+    """The channels at each level."""
+    strides: Strides | None = None
 
     def __post_init__(self) -> None:
-        require_levels("widths", self.widths, MOST_WIDTH)
+        if self.widths is not None:
+            require_levels("widths", self.widths, MOST_WIDTH)
+        require_strides(self.strides, len(self.widths) if self.widths else None)
 
     @property
     def levels(self) -> int:
-        return len(self.widths) + 1
+        halves_first = not self.strides or 2 in self.strides[0]
+        return len(self.completed.widths or ()) + int(halves_first)
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        return True
+
+    @property
+    def completed(self) -> "UNetFast":
+        if not self.strides:
+            widths = self.widths or WHOLE_FRAME_WIDTHS
+            return replace(
+                self, widths=widths, strides=((2,) * (3 if self.is_3d else 2),) * len(widths)
+            )
+        usual = (*WIDTHS, *[WIDTHS[-1]] * len(self.strides))
+        return replace(self, widths=self.widths or usual[: len(self.strides)])
+
+    def for_patch(self, shape: Shape, spacing: Sequence[float]) -> Model:
+        levels = len(self.widths or planned_strides(shape, spacing, len(WIDTHS)))
+        return replace(
+            self, strides=self.strides or strides_for(shape, spacing, max(2, levels))
+        ).completed
+
+    def for_data(self, classes: int, shape: Shape) -> Model:
+        return self.completed

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from capsbench.kernels.backends import TORCH, Backend, checked_backend
 from capsbench.kernels.selfcheck import module_error
+from capsbench.models.layers import LAYERS
 from capsbench.models.outputs import LogitNetwork, Outputs
 from capsbench.models.unet_res.settings import UNetRes
 
@@ -21,16 +22,17 @@ def instance_norm(channels: int) -> nn.Module:
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: tuple[int, ...] = (1, 1)) -> None:
         super().__init__()
+        convolution = LAYERS[len(stride)].convolution
         self.body = nn.Sequential(
-            nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
+            convolution(inputs, outputs, 3, stride, padding=1, bias=False),
             instance_norm(outputs),
             nn.ReLU(),
-            nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
+            convolution(outputs, outputs, 3, padding=1, bias=False),
             instance_norm(outputs),
         )
-        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride)
+        self.shortcut = convolution(inputs, outputs, 1, stride)
 
     def forward(self, features: Tensor) -> Tensor:
         return F.relu(self.body(features) + self.shortcut(features))
@@ -41,13 +43,18 @@ class ResidualUNet(LogitNetwork):
 
     def __init__(self, settings: UNetRes, classes: int) -> None:
         super().__init__()
-        steps = list(pairwise(settings.widths))
-        self.stem = ResidualBlock(settings.channels, settings.widths[0])
-        self.encoder = nn.ModuleList(ResidualBlock(narrow, wide, 2) for narrow, wide in steps)
+        same, *strides = settings.level_strides
+        steps, layers = (
+            list(zip(pairwise(settings.widths), strides, strict=True)),
+            LAYERS[len(same)],
+        )
+        self._can_fuse = settings.has_fused_layers
+        self.stem = ResidualBlock(settings.channels, settings.widths[0], same)
+        self.encoder = nn.ModuleList(ResidualBlock(*widths, stride) for widths, stride in steps)
         steps.reverse()
-        self.ups = nn.ModuleList(nn.ConvTranspose2d(wide, narrow, 2, 2) for narrow, wide in steps)
-        self.decoder = nn.ModuleList(ResidualBlock(2 * narrow, narrow) for narrow, _ in steps)
-        self.head = nn.Conv2d(settings.widths[0], classes, 1)
+        self.ups = nn.ModuleList(layers.transposed(wide, w, by, by) for (w, wide), by in steps)
+        self.decoder = nn.ModuleList(ResidualBlock(2 * w, w, same) for (w, _), _ in steps)
+        self.head = layers.convolution(settings.widths[0], classes, 1)
 
     def logits(self, images: Tensor) -> list[Tensor]:
         skips = [self.stem(images)]
@@ -56,7 +63,11 @@ class ResidualUNet(LogitNetwork):
         features = skips.pop()
         for up, block in zip(self.ups, self.decoder, strict=True):
             skip = skips.pop()
-            features = up(features)[..., : skip.shape[2], : skip.shape[3]]
+            features = up(features)
+            # Upsampling adds one to an odd side.
+            for axis in range(2, skip.dim()):
+                if features.shape[axis] != skip.shape[axis]:
+                    features = features.narrow(axis, 0, skip.shape[axis])
             features = block(torch.cat([features, skip], 1))
         return [self.head(features)]
 
@@ -64,7 +75,7 @@ class ResidualUNet(LogitNetwork):
     def backend(self) -> Backend:
         weights = self.head.weight
         is_plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-        fits = is_plain and weights.is_cpu and weights.dtype == torch.float32
+        fits = is_plain and self._can_fuse and weights.is_cpu and weights.dtype == torch.float32
         return _fused_backend() if fits else TORCH
 
     def outputs(self, images: Tensor) -> Outputs:

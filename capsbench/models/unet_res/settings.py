@@ -2,13 +2,23 @@
 
 import math
 from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from capsbench.errors import SettingError
-from capsbench.models.base import MOST_WIDTH, Model, Shape, require_levels
+from capsbench.errors import SettingError, require
+from capsbench.models.base import (
+    MOST_WIDTH,
+    Model,
+    Shape,
+    Strides,
+    halving_strides,
+    require_levels,
+    require_strides,
+    strides_for,
+)
 
 MATCH_TOLERANCE = 0.02
 
@@ -19,24 +29,49 @@ class UNetRes(Model):
 
     network = "ResidualUNet"
     standard_lr, paper_lr = 5e-3, 2e-4
-    is_per_image = True
+    is_per_image, has_3d = True, True
 
     widths: tuple[int, ...] = (8, 16, 32, 64)
+    strides: Strides | None = None
 
     def __post_init__(self) -> None:
         require_levels("widths", self.widths, MOST_WIDTH)
+        require_strides(self.strides, len(self.widths))
+        require(not self.strides or 2 not in self.strides[0], "strides", "must start with ones")
 
     @property
     def levels(self) -> int:
         return len(self.widths)
 
+    @property
+    def level_strides(self) -> Strides:
+        return self.strides or halving_strides(self.levels, 3 if self.is_3d else 2)
+
+    @property
+    def has_fused_layers(self) -> bool:
+        return self.level_strides == halving_strides(self.levels, 2)
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        return not self.has_fused_layers
+
+    def for_patch(self, shape: Shape, spacing: Sequence[float]) -> Model:
+        # In 2D every level halves, as those of the capsule networks do.
+        planned = strides_for(shape, spacing, self.levels) if self.is_3d else None
+        return replace(self, strides=self.strides or planned)
+
+    def _block_weights(self, inputs: int, outputs: int) -> int:
+        taps = 27 if self.is_3d else 9
+        return ((taps + 1) * inputs + taps * outputs) * outputs
+
     def parameter_count(self, classes: int) -> int:
         def block(inputs: int, outputs: int) -> int:
-            return (10 * inputs + 9 * outputs + 5) * outputs
+            return self._block_weights(inputs, outputs) + 5 * outputs
 
+        ups = zip(pairwise(self.widths), map(math.prod, self.level_strides[1:]), strict=True)
         return (
             sum(block(*step) for step in pairwise((self.channels, *self.widths)))
-            + sum((4 * wide + 1) * w + block(2 * w, w) for w, wide in pairwise(self.widths))
+            + sum((taps * wide + 1) * w + block(2 * w, w) for (w, wide), taps in ups)
             + (self.widths[0] + 1) * classes
         )
 
@@ -44,10 +79,12 @@ class UNetRes(Model):
         """Two for each multiply-add of the convolutions."""
         total = math.prod(shape) * self.widths[0] * classes
         for level, (above, width) in enumerate(pairwise((self.channels, *self.widths))):
-            weights = (10 * above + 9 * width) * width
+            weights = self._block_weights(above, width)
             if level < self.levels - 1:
-                weights += (self.widths[level + 1] + 29 * width) * width
-            total += math.prod(math.ceil(side / 2**level) for side in shape) * weights
+                weights += self.widths[level + 1] * width + self._block_weights(2 * width, width)
+            steps = zip(shape, self.level_strides[level], strict=True)
+            shape = tuple(math.ceil(side / step) for side, step in steps)
+            total += math.prod(shape) * weights
         return 2 * total
 
 
@@ -55,11 +92,12 @@ class UNetRes(Model):
 class MatchedUNet(Model):
     """A U-Net as large as `target`. Its widths follow once the number of classes is known."""
 
-    standard_lr, paper_lr = UNetRes.standard_lr, UNetRes.paper_lr
+    standard_lr, paper_lr, has_3d = UNetRes.standard_lr, UNetRes.paper_lr, True
 
     target: Model
     match: str
     """What the study calls the target."""
+    strides: Strides | None = None
 
     @property
     def values(self) -> dict[str, Any]:
@@ -71,22 +109,27 @@ class MatchedUNet(Model):
 
     @property
     def _rival(self) -> Model:
-        return replace(self.target, channels=self.channels)
+        return replace(self.target, channels=self.channels, dims=self.dims)
+
+    def for_patch(self, shape: Shape, spacing: Sequence[float]) -> Model:
+        target = self._rival.for_patch(shape, spacing)
+        strides = strides_for(shape, spacing, target.levels) if self.is_3d else None
+        return replace(self, target=target, strides=strides)
 
     def for_data(self, classes: int, shape: Shape) -> Model:
-        return matching_unet(self._rival.for_data(classes, shape), classes)
+        return matching_unet(self._rival.for_data(classes, shape), classes, self.strides)
 
     def build(self, classes: int) -> Any:
         return matching_unet(self._rival, classes).build(classes)
 
 
 @cache
-def matching_unet(target: Model, classes: int) -> UNetRes:
+def matching_unet(target: Model, classes: int, strides: Strides | None = None) -> UNetRes:
     """The U-Net with as many levels and parameters as `target`, its widths doubling most nearly."""
     wanted, levels = target.parameter_count(classes), target.levels
 
     def of(*widths: int) -> UNetRes:
-        return UNetRes(widths, channels=target.channels)
+        return UNetRes(widths, strides, channels=target.channels, dims=target.dims)
 
     def gap(unet: UNetRes) -> float:
         return unet.parameter_count(classes) / wanted - 1

@@ -11,7 +11,15 @@ from capsbench.reporting.wording import FOLD_NOUNS, counted, span
 from capsbench.store.plan import Comparison, Plan, PlannedTrial
 from capsbench.training.settings import Train
 
-_TOLD_ELSEWHERE = ("epochs", "steps", "size", "seed", "checkpoint_seconds", "stall_seconds")
+_TOLD_ELSEWHERE = (
+    "epochs",
+    "steps",
+    "size",
+    "patch",
+    "seed",
+    "checkpoint_seconds",
+    "stall_seconds",
+)
 
 
 def study_lines(plan: Plan) -> Iterator[str]:
@@ -73,9 +81,23 @@ def _frames(plan: Plan, trials: list[PlannedTrial], *parts: str) -> str:
 
 
 def _budget(trials: list[PlannedTrial]) -> str:
-    shapes = (t.size if isinstance(t.size, tuple) else (t.size, t.size) for t in trials)
-    sides = " x ".join(map(span, zip(*shapes, strict=True)))
-    return f"{span(trial.steps for trial in trials)} steps at {sides}"
+    shapes = [t.size if isinstance(t.size, tuple) else (t.size, t.size) for t in trials]
+    sizes = (
+        " x ".join(map(span, zip(*alike, strict=True))) for alike in grouped(shapes, len).values()
+    )
+    return f"{span(trial.steps for trial in trials)} steps at {' or '.join(sizes)}"
+
+
+def chosen_lines(cell: Comparison) -> Iterator[str]:
+    """Each setting that was chosen from the training data, and why."""
+    choices = [
+        (pair, name) for name, m in cell.methods.items() for pair in (m.chosen or {}).items()
+    ]
+    everyone = [name for name, method in cell.methods.items() if method.chosen is not None]
+    for (key, reason), rows in grouped(choices, lambda row: row[0]).items():
+        names = [name for _, name in rows]
+        whose = "" if names == everyone else f" for {' and '.join(map(cell.label, names))}"
+        yield f"Chosen from the data{whose}: {key} {reason}."
 
 
 def parameter_line(cell: Comparison) -> str:

@@ -1,0 +1,158 @@
+"""Choose the resolution, the patch and the batch from a fold's training cases.
+
+It is one rule for every dataset, and it looks at no test mask and no machine.
+docs/reference/preparation.md describes it.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from capsbench.data.cases import Cases
+from capsbench.errors import require
+from capsbench.models.base import Model
+from capsbench.planning.measuring import Measurements, measure
+from capsbench.preparation.sampling import THICK_SLICES
+from capsbench.training.settings import Train
+
+# Coarsening keeps the thinnest class this many pixels wide, and a scan this many pixels long.
+COARSENED_WIDTH, COARSENED_SIDE = 6, 80
+# Where the scans' spacings differ, a class is kept at least this wide if the finest allow it.
+LEAST_WIDTH = 2
+FEWEST_SLICES_FOR_3D = 16
+PATCH_SIDE_2D, MOST_WHOLE_SIDE = 128, 160
+LEAST_PATCH_VOXELS, MOST_PATCH_VOXELS = 100_000, 96**3
+# A batch has BATCH_FACTOR x (training pixels ^ BATCH_POWER) pixels.
+BATCH_FACTOR, BATCH_POWER, MOST_BATCH_PIXELS = 3, 2 / 3, 500_000
+# Frames are resized whole if that leaves this share of the spread in their classes' size.
+ZOOMED_SPREAD, FEWEST_CASES_FOR_SPREAD = 0.7, 8
+
+
+class Resolution(NamedTuple):
+    train: Train
+    """With a value in place of each `auto` that the data settles."""
+    dims: int
+    spacing: tuple[float, ...]
+    """Of the network's input, also where whole frames are resized. Empty if `size` was given."""
+    reasons: dict[str, str]
+    """For each setting that was chosen: its value, and why."""
+
+
+def choose_resolution(train: Train, model: Model, cases: Cases) -> Resolution:
+    """Raises `SettingError` if the settings that are given do not suit the data."""
+    is_volume = cases[0].geometry.is_volume
+    require(is_volume or not model.is_3d, "dims", "is 3, but the data has only 2D images")
+    if train.size != "auto":
+        require(not model.is_3d, "dims", "is 3, but size resizes 2D frames; remove train.size")
+        return Resolution(train, 2, (), {})
+    facts, reasons = measure(cases), dict[str, str]()
+    unit = "mm" if cases[0].geometry.spacing else "px"
+    spacing = _spacing(train, facts, unit, reasons)
+    dims = _dims(train, model, facts, spacing, reasons)
+    shapes = np.maximum(1, facts.extents / spacing)
+    if dims < len(spacing):
+        shapes[:, 0] = facts.extents[:, 0] / facts.spacings[:, 0]
+    batch_pixels = min(BATCH_FACTOR * shapes.prod(1).sum() ** BATCH_POWER, MOST_BATCH_PIXELS)
+    typical, spacing = np.median(shapes, 0)[-dims:], spacing[-dims:]
+    shape = train.shape[-dims:] or _patch(typical, spacing, batch_pixels, reasons)
+    require(len(shape) == dims, "patch", "must list 3 sides for a 3D network")
+    if not (train.patch or model.has_3d):
+        shape = tuple(max(side, 2**model.levels) for side in shape)
+
+    batch, context = train.batch, 0 if dims == 3 else train.context
+    if batch == "auto":
+        batch = max(2, round(batch_pixels / math.prod(shape)))
+        reasons["batch"] = f"{batch}, which grows with the number of training pixels"
+    if context == "auto":
+        context = 1 if is_volume else 0
+    if context and train.context == "auto":
+        reasons["context"] = "1, so that a 2D network sees the slice on each side"
+    sizes = tuple(spacing.tolist())
+    is_chosen = not (is_volume or train.patch or train.spacing)
+    if is_chosen and typical.max() <= MOST_WHOLE_SIDE and _is_zoomed_to_fit(facts):
+        del reasons["spacing"], reasons["patch"]
+        cause = "the classes' size varies less as a share of the frame than in " + unit
+        reasons["size"] = f"{_times(shape)} for whole frames, since {cause}"
+        train = replace(train, size=(shape[0], shape[1]), batch=batch, context=context)
+    else:
+        train = replace(train, size=None, spacing=sizes, patch=shape, batch=batch, context=context)
+    return Resolution(train, dims, sizes, reasons)
+
+
+def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, str]) -> np.ndarray:
+    """For each of the scans' axes."""
+    axes, widths = facts.spacings.shape[1], facts.widths.min(0)
+    usual = np.clip(widths / LEAST_WIDTH, facts.spacings.min(0), np.median(facts.spacings, 0))
+    if isinstance(train.spacing, tuple):
+        require(len(train.spacing) <= axes, "spacing", "lists 3 numbers, but the images are 2D")
+        given = train.spacing * axes if len(train.spacing) == 1 else train.spacing
+        return np.array([*usual[: axes - len(given)], *given])
+    if train.spacing:
+        return np.full(axes, float(train.spacing))
+    longest = np.median(facts.extents, 0).max()
+    coarsest = min(widths.min() / COARSENED_WIDTH, longest / COARSENED_SIDE)
+    # In half octaves, so that folds tend to agree.
+    factor = 2 ** (math.floor(2 * math.log2(max(1, coarsest / usual.min()))) / 2)
+    spacing = usual if factor == 1 else np.maximum(usual, factor * usual.min())
+    spacing = np.array([float(f"{size:.4g}") for size in spacing])
+    wide = f"the thinnest class is {(widths / spacing)[-2:].min():.0f} pixels wide"
+    cause = (
+        f"the scans' own, at which {wide}"
+        if factor == 1
+        else f"{factor:.2g} times the scans' own, at which {wide}"
+    )
+    reasons["spacing"] = f"{_times(spacing)} {unit}, {cause}"
+    return spacing
+
+
+def _dims(
+    train: Train, model: Model, facts: Measurements, spacing: np.ndarray, reasons: dict[str, str]
+) -> int:
+    if model.dims != "auto":
+        return model.dims
+    if len(spacing) == 2 or not model.has_3d:
+        return 2
+    if train.shape:
+        return len(train.shape)
+    ratio, slices = spacing[0] / spacing[1:].min(), np.median(facts.extents[:, 0]) / spacing[0]
+    if ratio > THICK_SLICES:
+        reasons["dims"] = f"2, since slices are {ratio:.0f} times as far apart as pixels"
+    elif slices < FEWEST_SLICES_FOR_3D:
+        reasons["dims"] = f"2, since a volume has only about {slices:.0f} slices"
+    else:
+        reasons["dims"] = "3, since the voxels are nearly cubes"
+        return 3
+    return 2
+
+
+def _patch(
+    typical: np.ndarray, spacing: np.ndarray, batch_pixels: float, reasons: dict[str, str]
+) -> tuple[int, ...]:
+    """A typical scan, or as much of one as fits. Its sides can be halved three or four times."""
+    step = 16 if len(typical) == 2 else 8
+    whole = sides = np.maximum(np.ceil(typical / step - 0.1), 1) * step
+    if len(typical) == 2:
+        sides = whole if whole.max() <= MOST_WHOLE_SIDE else np.minimum(whole, PATCH_SIDE_2D)
+    else:
+        most = np.clip(batch_pixels / 2, LEAST_PATCH_VOXELS, MOST_PATCH_VOXELS)
+        while sides.prod() > most:
+            longest = np.where(sides > step, sides * spacing, 0).argmax()
+            sides = sides - step * (np.arange(3) == longest)
+    cause = "which holds" if (sides == whole).all() else "a part of"
+    reasons["patch"] = f"{_times(sides)}, {cause} a typical scan of {_times(typical.round())}"
+    return tuple(int(side) for side in sides)
+
+
+def _is_zoomed_to_fit(facts: Measurements) -> bool:
+    """Whether the frames seem to have been zoomed to their subject, as ultrasound often is."""
+    marked = facts.foreground_shares > 0
+    shares, areas = np.log(facts.foreground_shares[marked]), np.log(facts.extents[marked].prod(1))
+    if marked.sum() < FEWEST_CASES_FOR_SPREAD:
+        return False
+    return bool(shares.std() < ZOOMED_SPREAD * (shares + areas).std())
+
+
+def _times(values: np.ndarray | tuple[int, ...]) -> str:
+    return " x ".join(f"{value:g}" for value in values)
