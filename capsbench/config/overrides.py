@@ -32,12 +32,22 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
         case ("groups" | "stages", _):
             alternatives = {"vary"}
         case (*_, "train"):
-            alternatives = {"epochs", "steps"}
+            return _displaced_in_train(override)
         case (*_, "split"):
             alternatives = {"folds", "draws"}
         case (*_, "split", "test" | "validation"):
             alternatives = {"images", "patients"}
     return alternatives if any(override.get(key) for key in alternatives) else set()
+
+
+def _displaced_in_train(override: Section) -> set[str]:
+    given = {key for key, value in override.items() if value not in (None, "auto")}
+    displaced = {"epochs", "steps"} if given & {"epochs", "steps"} else set()
+    if "size" in given:
+        displaced |= {"spacing", "patch"}
+    if given & {"spacing", "patch"}:
+        displaced.add("size")
+    return displaced
 
 
 def merge(base: Section, override: Section, path: Keys = ()) -> Section:

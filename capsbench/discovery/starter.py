@@ -5,7 +5,6 @@ import os
 import re
 from pathlib import Path
 from shlex import quote
-from statistics import median
 from typing import NamedTuple
 
 import yaml
@@ -40,18 +39,19 @@ data: {data}
 train:
   # If the report says "still improving", raise this. Training then continues from a saved state.
   steps: 3000
-  # Images are resized to this for training, and scored at their own size. With a GPU, try 256.
-  size: {size}
+  # The resolution, the patch, the batch, and 2D or 3D are chosen from the training images.
+  # 'capsbench plan' shows each choice. To resize whole frames instead, give a size such as 256.
+  size: auto
   # Random changes to the training images: the largest rotation in degrees, and mirroring.
   augment: {augment}
 {more}
 # The methods to compare, under names that you choose. You could add:
 #   mine: {{model: "my_package.nets:MyNet", args: {{}}}}    your own PyTorch network
-#   fast: {{model: unet_fast}}                            a quick and strong baseline
 #   other: {{predictions: FOLDER}}                        masks that another tool made
 methods:
   capsnet: {{model: matwo, shape: [3, 5, 7, 9]}}
   unet: {{model: unet_res, match: capsnet}}
+  fast: {{model: unet_fast}}  # a strong baseline that trains quickly
 # The other methods are compared with this one. 'match' gave it about as many parameters as capsnet.
 baseline: unet
 
@@ -60,11 +60,12 @@ baseline: unet
 # tune:
 #   capsnet: {{lr: [1e-3, 3e-3, 1e-2]}}
 #   unet: {{lr: [1e-3, 3e-3, 1e-2]}}
+#   fast: {{lr: [1e-3, 3e-3, 1e-2]}}
 
 # With --profile preview, these settings replace those above.
 preview:
   split: {{run_folds: [0, 1]}}
-  train: {{size: 32, steps: 1500}}
+  train: {{steps: 200}}
 """
 _OFFICIAL_COMMENT = "# The dataset's own split is used, from the manifest's column 'split'.\n"
 _FOLDS_COMMENT = """\
@@ -190,16 +191,8 @@ def _write(path: Path, text: str) -> Path:
     return path
 
 
-def _size(dataset: Dataset) -> int:
-    """Choose the training size: 64, or less for volumes with smaller slices."""
-    side = median(max(case.geometry.plane) for case in dataset.cases)
-    return min(64, 16 * max(2, round(side / 16))) if dataset.has_volumes else 64
-
-
 def _more_training(dataset: Dataset) -> str:
-    if dataset.has_volumes:
-        return "  batch: 3\n  context: 1  # the network also sees this many slices on each side\n"
-    if all(dataset.is_ct):
+    if all(dataset.is_ct) and not dataset.has_volumes:
         return (
             "  normalise: window  # clip to the intensities under the masks, as is usual for CT\n"
         )
@@ -248,7 +241,6 @@ def _study_text(dataset: Dataset, to: Path) -> str:
         name=re.sub(r"[^\w.-]+", "-", to.stem).strip("_.-")[:80] or "study",
         frames=len(dataset.cases),
         noun=dataset.noun,
-        size=_size(dataset),
         more=_more_training(dataset),
         patients=patients,
         data=data,
