@@ -33,6 +33,7 @@ from capsbench.prediction.writing import write_predictions
 from capsbench.preparation.cases import CaseFormat, prepare_case
 from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.preparation import Preparation
+from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.view import View
 from capsbench.training.segmenter import Segmenter
 from clusters import HANG_SECONDS
@@ -121,7 +122,8 @@ def loaded(case):
 
 
 def segmenter_for(network, size=(16, 16), precision="float32"):
-    preparation = Preparation(View(), size, Normaliser(torch.tensor(0.5), torch.tensor(0.25)))
+    normaliser = Normaliser(torch.tensor(0.5), torch.tensor(0.25))
+    preparation = Preparation(View(), Sampling(size), normaliser)
     return Segmenter(network, preparation, torch.device("cpu"), precision)
 
 
@@ -142,7 +144,7 @@ def segment(images, members):
 
 def prepared(frames, train, classes=3):
     """Images with their masks as prepared cases, and the format of those."""
-    form = CaseFormat(View(), train.shape, classes, classes, train.labels == "soft")
+    form = CaseFormat(View(), train.sampling(), classes, classes, train.labels == "soft")
     return [prepare_case(as_scan(image), mask, form) for image, mask in frames], form
 
 

@@ -47,17 +47,19 @@ train: How the networks are trained.
 recipe: The set of defaults for the other training settings. By default, standard.
 steps: How many batches to train on. Give this or epochs.
 epochs: How many passes over the training set to make. Give this or steps.
-size: Images are resized to this square, or to [height, width], for the network.
-batch: The number of images in each step.
+size: With auto, the resolution and the patch are chosen from the data. Otherwise whole frames are resized to this square, or to [height, width].
+spacing: The pixel size that scans are resampled to, in mm. Give one number, or one for each axis with the slices first. For data without a pixel size, it counts the images' own pixels.
+patch: The size of the parts that are cut from the resampled scans, as [height, width] or [depth, height, width].
+batch: The number of images or patches in each step.
 last_batch: Whether the last batch of a pass is left short, or filled up with images from the start.
 seed: The random seed for the initial weights, the order of images and the augmentation.
-optimiser: The optimiser. sgd uses Nesterov momentum.
+optimiser: The optimiser. muon leaves biases and scales to adamw. sgd uses Nesterov momentum.
 weight_decay: The optimiser's weight decay.
-momentum: The momentum of sgd, or the first beta of adam and adamw.
+momentum: The momentum of sgd and muon, or the first beta of adam and adamw.
 warmup: The number of steps over which the learning rate rises to 'lr'.
 schedule: How the learning rate changes. late_decay holds it, then lowers it to zero over the last quarter.
 weights: Whether to test the weights with the best validation Dice, or the last ones.
-precision: The number format of the forward pass. matwo always uses float32.
+precision: The number format of the forward pass in training. auto uses bfloat16 where the model and the device gain from it. matwo always uses float32.
 normalise: Whose mean and deviation normalise the intensities. 'window' first clips them, as is usual for CT. A list sets each channel's.
 grey: Turn colour images, or images with several channels, into one channel.
 context: How many neighbouring slices or frames the network also sees on each side.
@@ -98,6 +100,8 @@ levels: For your own network, how many levels a U-Net that matches it gets.
 softmax: Whether to apply a softmax to your own network's output. By default it is applied, unless the output already holds probabilities.
 output: If your own network returns several outputs, the key or the position (from 0) of its prediction.
 match: For unet_res, the method whose number of levels and parameters to copy.
+dims: Whether the network takes 2D or 3D inputs. By default, U-Nets take 3D where a volume's voxels are nearly cubes.
+strides: For U-Nets, by how much each level shrinks each axis of the level before, such as [[1, 1], [2, 2]].
 widths: For U-Nets, the number of channels at each level.
 deep_supervision: For nnunet, also compute the loss at lower resolutions.
 encoder: For unet_pretrained, the name of the timm model to use as the encoder.

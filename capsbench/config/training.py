@@ -32,10 +32,10 @@ def read_train(
     if given.get("optimiser") in ("adam", "sgd"):
         # They add it to the gradient, where AdamW's number would be far too strong.
         values["weight_decay"] = 0.0
-    if given.get("spacing") or given.get("patch"):
-        values["size"] = "auto"
     defaults = _as_section(values, given.place)
     section = merge(defaults, _without_empty(given), ("train",))
+    if "size" not in section and (given.get("spacing") or given.get("patch")):
+        section.put("size", "auto", given.place)
     augment = subsection(section, "augment", *within)
     args = natural(subsection(given.get("augment") or augment, "custom_args", *within, "augment"))
     with augment.locating([*within, "augment"]):

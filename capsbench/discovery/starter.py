@@ -65,7 +65,7 @@ baseline: unet
 # With --profile preview, these settings replace those above.
 preview:
   split: {{run_folds: [0, 1]}}
-  train: {{steps: 200}}
+  train: {{steps: 300, batch: 2}}
 """
 _OFFICIAL_COMMENT = "# The dataset's own split is used, from the manifest's column 'split'.\n"
 _FOLDS_COMMENT = """\

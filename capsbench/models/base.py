@@ -128,7 +128,7 @@ def require_strides(strides: Strides | None, levels: int | None) -> None:
 
 
 def planned_strides(shape: Shape, spacing: Sequence[float], most_levels: int) -> Strides:
-    """nnU-Net's rule: halve an axis while it has 8 voxels, and is not twice as coarse as another."""
+    """As nnU-Net, halve an axis while it has 8 voxels and is not twice as coarse as another."""
     sides, sizes, strides = list(shape), list(spacing), [(1,) * len(shape)]
     while len(strides) < most_levels and max(sides) >= 8:
         finest = min(size for size, side in zip(sizes, sides, strict=True) if side >= 8)

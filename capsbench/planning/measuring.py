@@ -1,4 +1,4 @@
-"""What the choice of a resolution rests on: the training scans' sizes, and their classes' widths."""
+"""What the choice of a resolution rests on: the scans' sizes, and their classes' widths."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,16 +12,14 @@ THIN_QUANTILE = 0.25
 
 
 class Measurements(NamedTuple):
-    """Lengths are in mm, or in pixels for data without a spacing. The last axis is the scans' own."""
+    """Lengths are in mm, or in pixels for data without a spacing."""
 
     spacings: np.ndarray
     """(cases, axes)."""
     extents: np.ndarray
     """(cases, axes)."""
     widths: np.ndarray
-    """(classes, axes): the mean length of a class's runs along an axis. Infinite if it is absent."""
-    foreground_shares: np.ndarray
-    """(cases,)."""
+    """(classes, axes): the mean length of a class's runs along an axis; infinite if absent."""
 
 
 @lru_cache(maxsize=256)
@@ -38,9 +36,7 @@ def measure(cases: Cases) -> Measurements:
         widths.append(
             np.quantile(lengths, THIN_QUANTILE, 0) if holds.any() else np.inf + spacings[0]
         )
-    return Measurements(
-        spacings, shapes * spacings, np.array(widths), pixels.sum(1) / shapes.prod(1)
-    )
+    return Measurements(spacings, shapes * spacings, np.array(widths))
 
 
 def _class_counts(case: Case) -> tuple[list[int], list[tuple[int, ...]]]:

@@ -240,7 +240,7 @@ class _Planner:
         return planned
 
     def _note_resolution(self, entry: Entry, comparison: Comparison) -> None:
-        """Keep the first fold's choices for `plan` to show, and warn of a grid that loses a class."""
+        """Keep the first fold's choices for `plan`, and warn of a grid that loses a class."""
         method, trial = comparison.methods[entry.method], entry.source
         if not isinstance(trial, Trial) or not entry.evaluate or method.chosen is not None:
             return
@@ -254,8 +254,8 @@ class _Planner:
             )
             self._warn(
                 f"With {setting}, the class {dataset.classes[number - 1]} of {dataset.name} is too "
-                f"thin to be kept: a network that learned its masks perfectly would score a Dice of "
-                f"about {best:.0%}. Remove that setting, or choose a finer one"
+                "thin to be kept: a network that learned its masks perfectly would score a Dice "
+                f"of about {best:.0%}. Remove that setting, or choose a finer one"
             )
 
     def _warn(self, warning: str) -> None:

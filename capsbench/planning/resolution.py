@@ -22,12 +22,14 @@ COARSENED_WIDTH, COARSENED_SIDE = 6, 80
 # Where the scans' spacings differ, a class is kept at least this wide if the finest allow it.
 LEAST_WIDTH = 2
 FEWEST_SLICES_FOR_3D = 16
-PATCH_SIDE_2D, MOST_WHOLE_SIDE = 128, 160
+PATCH_SIDE_2D, MOST_UNCUT_SIDE = 128, 160
 LEAST_PATCH_VOXELS, MOST_PATCH_VOXELS = 100_000, 96**3
 # A batch has BATCH_FACTOR x (training pixels ^ BATCH_POWER) pixels.
-BATCH_FACTOR, BATCH_POWER, MOST_BATCH_PIXELS = 3, 2 / 3, 500_000
-# Frames are resized whole if that leaves this share of the spread in their classes' size.
-ZOOMED_SPREAD, FEWEST_CASES_FOR_SPREAD = 0.7, 8
+BATCH_FACTOR, BATCH_POWER, MOST_BATCH_PIXELS = 0.6, 0.75, 500_000
+# Frames are resized whole to the first of these sides that keeps each class wide enough.
+WHOLE_SIDES, WHOLE_FRAME_WIDTH, LEAST_WHOLE_BATCH = (64, 96, 128, 192, 256), 3, 4
+# More cases can teach finer detail: a side is at least this times their number's cube root.
+SIDE_FACTOR = 14
 
 
 class Resolution(NamedTuple):
@@ -35,7 +37,7 @@ class Resolution(NamedTuple):
     """With a value in place of each `auto` that the data settles."""
     dims: int
     spacing: tuple[float, ...]
-    """Of the network's input, also where whole frames are resized. Empty if `size` was given."""
+    """Of the patches. It is empty where whole frames are resized."""
     reasons: dict[str, str]
     """For each setting that was chosen: its value, and why."""
 
@@ -48,37 +50,59 @@ def choose_resolution(train: Train, model: Model, cases: Cases) -> Resolution:
         require(not model.is_3d, "dims", "is 3, but size resizes 2D frames; remove train.size")
         return Resolution(train, 2, (), {})
     facts, reasons = measure(cases), dict[str, str]()
-    unit = "mm" if cases[0].geometry.spacing else "px"
-    spacing = _spacing(train, facts, unit, reasons)
+    may_be_whole = not (is_volume or train.patch or train.spacing)
+    if may_be_whole and (side := _whole_side(facts, 2**model.levels, reasons)):
+        batch = _batch_pixels(len(cases) * side**2) / side**2
+        train = _with_batch(train, max(LEAST_WHOLE_BATCH, round(batch)), reasons)
+        return Resolution(replace(train, size=side), 2, (), reasons)
+
+    spacing = _spacing(train, facts, "mm" if cases[0].geometry.spacing else "px", reasons)
     dims = _dims(train, model, facts, spacing, reasons)
     shapes = np.maximum(1, facts.extents / spacing)
     if dims < len(spacing):
         shapes[:, 0] = facts.extents[:, 0] / facts.spacings[:, 0]
-    batch_pixels = min(BATCH_FACTOR * shapes.prod(1).sum() ** BATCH_POWER, MOST_BATCH_PIXELS)
+    batch_pixels = _batch_pixels(shapes.prod(1).sum())
     typical, spacing = np.median(shapes, 0)[-dims:], spacing[-dims:]
     shape = train.shape[-dims:] or _patch(typical, spacing, batch_pixels, reasons)
     require(len(shape) == dims, "patch", "must list 3 sides for a 3D network")
     if not (train.patch or model.has_3d):
         shape = tuple(max(side, 2**model.levels) for side in shape)
+    train = _with_batch(train, max(2, round(batch_pixels / math.prod(shape))), reasons)
 
-    batch, context = train.batch, 0 if dims == 3 else train.context
-    if batch == "auto":
-        batch = max(2, round(batch_pixels / math.prod(shape)))
-        reasons["batch"] = f"{batch}, which grows with the number of training pixels"
+    context = 0 if dims == 3 else train.context
     if context == "auto":
         context = 1 if is_volume else 0
-    if context and train.context == "auto":
-        reasons["context"] = "1, so that a 2D network sees the slice on each side"
+        if context:
+            reasons["context"] = "1, so that a 2D network sees the slice on each side"
     sizes = tuple(spacing.tolist())
-    is_chosen = not (is_volume or train.patch or train.spacing)
-    if is_chosen and typical.max() <= MOST_WHOLE_SIDE and _is_zoomed_to_fit(facts):
-        del reasons["spacing"], reasons["patch"]
-        cause = "the classes' size varies less as a share of the frame than in " + unit
-        reasons["size"] = f"{_times(shape)} for whole frames, since {cause}"
-        train = replace(train, size=(shape[0], shape[1]), batch=batch, context=context)
-    else:
-        train = replace(train, size=None, spacing=sizes, patch=shape, batch=batch, context=context)
+    train = replace(train, size=None, spacing=sizes, patch=shape, context=context)
     return Resolution(train, dims, sizes, reasons)
+
+
+def _whole_side(facts: Measurements, least: int, reasons: dict[str, str]) -> int | None:
+    """None if a class is too thin for whole frames, or if the frames are small as they are."""
+    least = max(least, min(round(SIDE_FACTOR * len(facts.extents) ** (1 / 3)), WHOLE_SIDES[-1]))
+    own_side = np.median(facts.extents / facts.spacings, 0).max()
+    thinnest = (facts.widths / np.median(facts.extents, 0)).min()
+    sides = [side for side in WHOLE_SIDES if least <= side <= own_side]
+    # Past one step up, patches cost less than whole frames.
+    for side in sides[:2]:
+        if side * thinnest >= WHOLE_FRAME_WIDTH:
+            wide = f"the thinnest class is still {side * thinnest:.0f} pixels wide"
+            reasons["size"] = f"{side} x {side} for whole frames, at which {wide}"
+            return side
+    return None
+
+
+def _batch_pixels(training_pixels: float) -> float:
+    return min(BATCH_FACTOR * training_pixels**BATCH_POWER, MOST_BATCH_PIXELS)
+
+
+def _with_batch(train: Train, batch: int, reasons: dict[str, str]) -> Train:
+    if train.batch != "auto":
+        return train
+    reasons["batch"] = f"{batch}, which grows with the number of training pixels"
+    return replace(train, batch=batch)
 
 
 def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, str]) -> np.ndarray:
@@ -98,12 +122,8 @@ def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, st
     spacing = usual if factor == 1 else np.maximum(usual, factor * usual.min())
     spacing = np.array([float(f"{size:.4g}") for size in spacing])
     wide = f"the thinnest class is {(widths / spacing)[-2:].min():.0f} pixels wide"
-    cause = (
-        f"the scans' own, at which {wide}"
-        if factor == 1
-        else f"{factor:.2g} times the scans' own, at which {wide}"
-    )
-    reasons["spacing"] = f"{_times(spacing)} {unit}, {cause}"
+    times = "" if factor == 1 else f"{factor:.2g} times "
+    reasons["spacing"] = f"{_times(spacing)} {unit}, {times}the scans' own, at which {wide}"
     return spacing
 
 
@@ -134,7 +154,7 @@ def _patch(
     step = 16 if len(typical) == 2 else 8
     whole = sides = np.maximum(np.ceil(typical / step - 0.1), 1) * step
     if len(typical) == 2:
-        sides = whole if whole.max() <= MOST_WHOLE_SIDE else np.minimum(whole, PATCH_SIDE_2D)
+        sides = whole if whole.max() <= MOST_UNCUT_SIDE else np.minimum(whole, PATCH_SIDE_2D)
     else:
         most = np.clip(batch_pixels / 2, LEAST_PATCH_VOXELS, MOST_PATCH_VOXELS)
         while sides.prod() > most:
@@ -143,15 +163,6 @@ def _patch(
     cause = "which holds" if (sides == whole).all() else "a part of"
     reasons["patch"] = f"{_times(sides)}, {cause} a typical scan of {_times(typical.round())}"
     return tuple(int(side) for side in sides)
-
-
-def _is_zoomed_to_fit(facts: Measurements) -> bool:
-    """Whether the frames seem to have been zoomed to their subject, as ultrasound often is."""
-    marked = facts.foreground_shares > 0
-    shares, areas = np.log(facts.foreground_shares[marked]), np.log(facts.extents[marked].prod(1))
-    if marked.sum() < FEWEST_CASES_FOR_SPREAD:
-        return False
-    return bool(shares.std() < ZOOMED_SPREAD * (shares + areas).std())
 
 
 def _times(values: np.ndarray | tuple[int, ...]) -> str:

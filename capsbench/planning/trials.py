@@ -62,7 +62,7 @@ class Trial:
 
     @property
     def monitored(self) -> Cases:
-        """The validation cases that are scored while it trains. With patches, only the first few."""
+        """The validation cases that are scored while it trains: with patches, the first few."""
         return _first_few(self.validation) if self.sampling.patch else self.validation
 
     @property

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsbench.data.scan import Geometry, Scan
 from capsbench.errors import InputError, first_line
@@ -98,6 +98,9 @@ def _exported(predictor: Predictor, inputs: dict[str, Tensor]) -> Any:
     for module in predictor.modules():
         if isinstance(module, MatwoCapsNet):
             module.settings = replace(module.settings, kernel="reference")
+        if isinstance(module, nn.Conv3d) and module.bias is None:
+            # The exporter would make one up, in the wrong shape.
+            module.bias = nn.Parameter(torch.zeros(module.out_channels))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,5 +1,6 @@
 """`predict` as one torch module without loops, which can be written as ONNX for any size."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import torch
@@ -12,7 +13,7 @@ from capsbench.training.segmenter import Segmenter
 
 
 class Predictor(nn.Module):
-    """From an image (1, channels, *shape), and its spacing if that matters, to a mask and scores."""
+    """From an image (1, channels, *shape), and perhaps its spacing, to a mask and scores."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         super().__init__()
@@ -28,34 +29,29 @@ class Predictor(nn.Module):
         """Each axis goes to the network's inputs by one matrix, and comes back by another."""
         sides = image.shape[2:]
         if not (sampling.patch and sampling.spacing):
-            there = list(map(_resizing, sides, sampling.input_shape))
-            scores = self._ensemble.share(sampling, _along_axes(image, there), Segmenter.forward)
+            frame = _along_axes(image, list(map(_resizing, sides, sampling.input_shape)))
+            scores = self._ensemble.share(sampling, frame, Segmenter.forward)
             return _along_axes(scores, list(map(_resizing, sampling.input_shape, sides)))
 
-        ratios = 1 / torch.tensor(sampling.spacing, dtype=torch.float64)
-        if spacing is not None and sampling.unit == "mm":
-            ratios = ratios * spacing.double()
-        there, back, counts = zip(
-            *map(_windowing, sides, ratios.unbind(), sampling.patch), strict=True
-        )
+        new = torch.tensor(sampling.spacing, dtype=torch.float64)
+        old = spacing if spacing is not None and sampling.unit == "mm" else torch.ones_like(new)
+        axes = map(_windowing, sides, old.unbind(), new.unbind(), sampling.patch)
+        there, back, counts = zip(*axes, strict=True)
         background = self._ensemble.preparations[sampling].normaliser.background
         background = background.view(-1, *[1] * len(sides))
         windows = _along_axes(image - background, there) + background
         # From (1, channels, windows x patch, ...) to a batch of patches, and back.
-        dims, split = (
-            len(sides),
-            [n for pair in zip(counts, sampling.patch, strict=True) for n in pair],
-        )
+        dims = len(sides)
+        split = [size for pair in zip(counts, sampling.patch, strict=True) for size in pair]
         order = [*range(1, 2 * dims, 2), 0, *range(2, 2 * dims + 1, 2)]
         patches = windows.reshape(image.shape[1], *split).permute(order).flatten(0, dims - 1)
         scores = self._ensemble.share(sampling, patches, Segmenter.forward)
-        scores = scores.reshape(*counts, *scores.shape[1:]).permute(
-            [order.index(n) for n in range(len(order))]
-        )
+        undone = [order.index(axis) for axis in range(len(order))]
+        scores = scores.reshape(*counts, *scores.shape[1:]).permute(undone)
         return _along_axes(scores.reshape(1, len(scores), *windows.shape[2:]), back)
 
 
-def _along_axes(planes: Tensor, matrices: list[Tensor] | tuple[Tensor, ...]) -> Tensor:
+def _along_axes(planes: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     for matrix in matrices:
         planes = planes.movedim(2, -1) @ matrix.T
     return planes
@@ -69,9 +65,12 @@ def _resizing(old: int, new: int) -> Tensor:
     return weights / weights.sum(1, keepdim=True)
 
 
-def _windowing(side: int, ratio: Tensor, patch: int) -> tuple[Tensor, Tensor, int]:
+def _windowing(
+    side: int, spacing: Tensor, wanted: Tensor, patch: int
+) -> tuple[Tensor, Tensor, int]:
     """For one axis: the matrices to all its windows and back, and the number of windows."""
-    resampled = (torch.ones(side, dtype=torch.float64).sum() * ratio).round().clamp(min=1).long()
+    # In the order of `Sampling.shape_for`, so that halves round the same way.
+    resampled = (spacing.new_ones(side).sum() * spacing / wanted).round().clamp(min=1).long()
     padded = resampled.clamp(min=patch)
     new, whole = (_as_size(each) for each in (resampled, padded))
     places, weights = windows_along(whole, patch, count=_as_size(window_count(padded, patch)))

@@ -38,8 +38,8 @@ class PreparedCase(NamedTuple):
     """(slices, channels, height, width), not yet normalised."""
     labels: Tensor
     """As bytes: a plane of class numbers for each slice, or else each class's share of a pixel."""
-    darkest: Tensor
-    """The lowest value of each channel, which is taken for the scan's background."""
+    outside: Tensor
+    """Each channel's value beyond the scan's edges."""
     foreground: Tensor
     """(channels, samples): values from under the mask."""
     class_places: Tensor
@@ -68,10 +68,19 @@ def prepare_case(scan: Scan, mask: np.ndarray, form: CaseFormat) -> PreparedCase
         class_places=_class_places(
             slices.numpy(), shape, form.classes if form.sampling.patch else 1
         ),
-        darkest=torch.from_numpy(scan.pixels.reshape(len(scan.pixels), -1).min(1)),
+        outside=torch.from_numpy(_outside(scan)),
         foreground=torch.from_numpy(own_channels.reshape(form.view.channels, -1).take(marked, 1)),
         packed_mask=packed(mask),
     )
+
+
+def _outside(scan: Scan) -> np.ndarray:
+    """A frame's darkest value. A volume may be cut out of tissue, so it goes on as its rim does."""
+    pixels = scan.pixels
+    if not scan.geometry.is_volume:
+        return pixels.min((1, 2))
+    rim = np.concatenate([pixels[:, :, [0, -1]], pixels[..., [0, -1]].swapaxes(2, 3)], 3)
+    return np.median(rim, (1, 2, 3))
 
 
 def packed(mask: np.ndarray) -> Tensor:
@@ -94,10 +103,8 @@ def _resampled_labels(slices: Tensor, shape: tuple[int, ...], form: CaseFormat) 
 
 
 def _class_places(slices: np.ndarray, shape: tuple[int, ...], classes: int) -> Tensor:
-    places, random = (
-        np.full((classes - 1, PLACES_A_CLASS, 3), -1, np.float32),
-        np.random.default_rng(0),
-    )
+    places = np.full((classes - 1, PLACES_A_CLASS, 3), -1, np.float32)
+    random = np.random.default_rng(0)
     for number in range(1, classes):
         if len(voxels := np.flatnonzero(slices == number)):
             chosen = np.unravel_index(random.choice(voxels, PLACES_A_CLASS), slices.shape)

@@ -68,9 +68,9 @@ def fit_normaliser(
     window = _window(cases, kinds) if "window" in kinds else None
     clip = Normaliser(torch.zeros(()), torch.ones(()), window).clip
     count, sums = 0, torch.zeros(2, channels, dtype=torch.float64)
-    darkest = []
+    outside = []
     for case in cases:
-        darkest.append(case.darkest[:channels].clone())
+        outside.append(case.outside[:channels].clone())
         images = case.images.reshape(-1, channels, *case.images.shape[2:])
         for part in images.split(SLICES_AT_ONCE):
             values = clip(part).double()
@@ -79,7 +79,7 @@ def fit_normaliser(
     mean = sums[0] / count
     deviation = ((sums[1] - count * mean**2).clamp(min=0) / (count - 1)).sqrt()
     deviation = torch.where(deviation > 0, deviation, 1)
-    statistics = (mean, deviation, torch.stack(darkest).median(0).values)
+    statistics = (mean, deviation, torch.stack(outside).median(0).values)
     mean, deviation, background = (
         each.float().repeat(frames).view(-1, 1, 1) for each in statistics
     )

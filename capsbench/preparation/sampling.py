@@ -13,7 +13,7 @@ MOST_MONITORED_VOXELS = 2_000_000
 
 
 class Sampling(NamedTuple):
-    """Either whole frames of one `size`, or patches of scans that are resampled to one `spacing`."""
+    """Whole frames of one `size`, or patches of scans that are resampled to one `spacing`."""
 
     size: tuple[int, ...] | None = None
     spacing: tuple[float, ...] | None = None

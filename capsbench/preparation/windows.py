@@ -75,9 +75,8 @@ def sliding_window_scores(
         column = slices[:, :, y : y + height, x : x + width]
         if len(patch) == 3:
             return column[z : z + depth].transpose(0, 1)
-        return column[torch.arange(z - context, z + context + 1).clamp(0, len(slices) - 1)].flatten(
-            0, 1
-        )
+        neighbours = torch.arange(z - context, z + context + 1).clamp(0, len(slices) - 1)
+        return column[neighbours].flatten(0, 1)
 
     inputs = (window(z, y, x) for (z, _), (y, _), (x, _) in product(layers, rows, columns))
     scores = batched_scores(inputs, score, max(1, VOXELS_AT_ONCE // math.prod(patch)))

@@ -30,7 +30,7 @@ def draw_transforms(augment: Augment, frames: int, random: np.random.Generator) 
 
 
 def tilted(transforms: np.ndarray, degrees: float, random: np.random.Generator) -> np.ndarray:
-    """Turn in-plane matrices into ones for volumes, which also tip the slices by up to `degrees`."""
+    """Extend in-plane matrices to volumes, whose slices they also tip by up to `degrees`."""
     matrices = np.tile(np.eye(3, dtype=np.float32), (len(transforms), 1, 1))
     matrices[:, :2, :2] = transforms
     turns = np.zeros_like(matrices)
@@ -65,18 +65,18 @@ class Augmenter:
         self._random = torch.Generator(images.device).manual_seed(seed)
 
     def __call__(
-        self, shares: Tensor, transforms: Tensor, darkest: Tensor | None = None
+        self, shares: Tensor, transforms: Tensor, outside: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The images, and each class's share of each pixel, which goes in as bytes.
 
-        What lies outside an image is background, with the `darkest` value of its scan or else 0.
+        What lies beyond an image is background, with the value `outside` or else 0.
         """
         channels = self._images.shape[1]
-        images = self._images if darkest is None else self._images - darkest
+        images = self._images if outside is None else self._images - outside
         planes = torch.cat([images, shares[:, 1:]], 1)
         planes = F.grid_sample(planes, self._grid(transforms), align_corners=False)
         images = planes[:, :channels]
-        images = images.contiguous() if darkest is None else images + darkest
+        images = images.contiguous() if outside is None else images + outside
         # The background is what the classes leave. Its plane starts as a copy of the last channel.
         shares = planes[:, channels - 1 :] / FULL_SHARE
         background = shares[:, 0].fill_(1)

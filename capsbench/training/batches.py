@@ -86,8 +86,8 @@ def _whole_frames(
     train: Train, examples: Examples, normaliser: Normaliser, seed: int, steps: int, first: int
 ) -> Iterator[Iterator[Batch]]:
     """Several steps' frames are augmented together, since one call costs more than one frame."""
-    pool, darkest = slice_pool(examples, train.batch_size), normaliser.clip(examples.darkest)
-    is_on_black = not darkest.any()
+    pool, outsides = slice_pool(examples, train.batch_size), normaliser.clip(examples.outside)
+    is_on_black = not outsides.any()
     draws = draw_frames(train, len(pool), seed, first * steps)
     for number in count(first):
         parts = list(zip(*islice(draws, steps), strict=True))
@@ -95,7 +95,7 @@ def _whole_frames(
         chosen = pool[chosen]
         images = normaliser.clip(examples.inputs(chosen))
         augment = Augmenter(train.augment, images, _seed(seed, number))
-        outside = None if is_on_black else darkest[chosen]
+        outside = None if is_on_black else outsides[chosen]
         changed = augment(examples.share_bytes(chosen), transforms, outside)
         yield _split(train, *changed, [len(frames) for frames in parts[0]])
 
@@ -105,13 +105,13 @@ def _patches(
 ) -> Iterator[Iterator[Batch]]:
     for number in count(first):
         random, drawn = np.random.default_rng([seed, number]), steps * train.batch_size
-        images, shares, darkest, cutout = patches.draw(drawn, random)
+        images, shares, outside, cutout = patches.draw(drawn, random)
         transforms = draw_transforms(train.augment, drawn, random)
         if len(cutout.shape) == 3:
             transforms = tilted(transforms, patches.tilt, random)
         augment = Augmenter(train.augment, normaliser.clip(images), _seed(seed, number), cutout)
         changed = augment(
-            shares, torch.from_numpy(transforms).to(images.device), normaliser.clip(darkest)
+            shares, torch.from_numpy(transforms).to(images.device), normaliser.clip(outside)
         )
         yield _split(train, *changed, [train.batch_size] * steps)
 

@@ -49,10 +49,10 @@ class Examples:
         self.classes, self.planes, self.device = form.classes, form.planes, device
         first = cases[0]
         context = form.view.context if first.geometry.is_volume else 0
-        depths, darkest, is_marked = [], [], []
+        depths, outside, is_marked = [], [], []
         for case in cases:
             depths.append(len(case.images))
-            darkest.append(case.darkest.repeat(len(case.images), 1 + 2 * context))
+            outside.append(case.outside.repeat(len(case.images), 1 + 2 * context))
             is_marked.append(_has_foreground(case.labels, form))
         starts = np.cumsum([0, *depths[:-1]]).tolist()
         neighbours = [
@@ -60,7 +60,7 @@ class Examples:
             for start, depth in zip(starts, depths, strict=True)
         ]
         self._neighbours = torch.cat(neighbours).to(device)
-        self.darkest = torch.cat(darkest)[..., None, None].to(device)
+        self.outside = torch.cat(outside)[..., None, None].to(device)
         """For each slice, the value of its scan's background in each input channel."""
         self.marked_slices = (
             torch.cat(is_marked).nonzero()[:, 0] if first.geometry.is_volume else None

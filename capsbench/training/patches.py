@@ -26,7 +26,7 @@ class Regions(NamedTuple):
 
     images: Tensor
     shares: Tensor
-    darkest: Tensor
+    outside: Tensor
     cutout: Cutout
 
 
@@ -71,9 +71,8 @@ class Patches:
             which = random.integers(len(self._holders))
             number = int(random.choice(self._holders[which]))
             places = self._cases[number].class_places[self._present[which]].numpy()
-            centre = random.choice(places) + OFF_CENTRE * (self._patch - 1) * random.uniform(
-                -1, 1, 3
-            )
+            reach = OFF_CENTRE * (self._patch - 1)
+            centre = random.choice(places) + reach * random.uniform(-1, 1, 3)
         else:
             number = int(random.integers(len(self._cases)))
             centre = random.random(3) * self._shapes[number]
@@ -86,7 +85,7 @@ class Patches:
         depth, height, width = self._region
         images = torch.empty(count, depth + 2 * self._context, first.images.shape[1], height, width)
         labels = torch.zeros(count, depth, first.labels.shape[1], height, width, dtype=torch.uint8)
-        darkest, offsets = [], []
+        outside, offsets = [], []
         for image, label in zip(images, labels, strict=True):
             number, centre = self._draw_centre(random)
             case, shape = self._cases[number], self._shapes[number]
@@ -94,22 +93,22 @@ class Patches:
             start = np.floor(centre - self._region / 2 + 0.5).clip(0, spare)
             start = np.where(spare < 0, -(-spare // 2), start).astype(int)
             offsets.append(centre - start - self._region / 2)
-            darkest.append(case.darkest.repeat(frames))
+            outside.append(case.outside.repeat(frames))
             ends = np.minimum(start + self._region, shape)
             z, y, x = map(slice, start.clip(0), ends)
             at, down, along = map(slice, (-start).clip(0), ends - start)
             label[at, :, down, along] = case.labels[z, :, y, x]
             if (spare < 0).any():
-                image[:] = case.darkest.view(-1, 1, 1)
+                image[:] = case.outside.view(-1, 1, 1)
             if self._context:
                 neighbours = torch.arange(frames) + (z.start - self._context)
                 image[..., down, along] = case.images[:, :, y, x][neighbours.clamp(0, shape[0] - 1)]
             else:
                 image[at, :, down, along] = case.images[z, :, y, x]
-        return self._on_device(images, labels, torch.stack(darkest), np.array(offsets))
+        return self._on_device(images, labels, torch.stack(outside), np.array(offsets))
 
     def _on_device(
-        self, images: Tensor, labels: Tensor, darkest: Tensor, offsets: np.ndarray
+        self, images: Tensor, labels: Tensor, outside: Tensor, offsets: np.ndarray
     ) -> Regions:
         if self._dims == 3:
             images, labels = images.transpose(1, 2), labels.transpose(1, 2)
@@ -118,10 +117,10 @@ class Patches:
         if self._keeps_slices:
             offsets[:, 0] = 0
         moves = torch.tensor(offsets[:, ::-1][:, : self._dims].copy(), dtype=torch.float32)
-        images, labels, darkest, moves = (
-            each.to(self.device, non_blocking=True) for each in (images, labels, darkest, moves)
+        images, labels, outside, moves = (
+            each.to(self.device, non_blocking=True) for each in (images, labels, outside, moves)
         )
         if not self._form.soft_labels:
             labels = one_hot(labels, self._form.planes, torch.uint8) * FULL_SHARE
         cutout = Cutout(self._form.sampling.input_shape, moves, self._keeps_slices)
-        return Regions(images, labels, darkest.view(*darkest.shape, *[1] * self._dims), cutout)
+        return Regions(images, labels, outside.view(*outside.shape, *[1] * self._dims), cutout)

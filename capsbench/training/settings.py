@@ -50,7 +50,7 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
             "gamma": 0.5,
             "gain": 0.35,
             "shading": 0.2,
-            "noise": 0.12,
+            "noise": 0.04,
         },
     },
 }

@@ -40,7 +40,7 @@ def test_a_stored_preparation_comes_back_whole():
     restored = Preparation.from_stored(
         json.loads(text), dict(preparation.normaliser.named_buffers())
     )
-    assert (restored.view, restored.size) == (preparation.view, (8, 12))
+    assert (restored.view, restored.sampling.size) == (preparation.view, (8, 12))
     assert restored.scales == preparation.scales
     assert torch.equal(restored.normaliser.window, preparation.normaliser.window)
 

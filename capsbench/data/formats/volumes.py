@@ -37,7 +37,8 @@ def grid(path: Path) -> Grid:
     size, dimensions = (*reader.GetSize(), 1), reader.GetDimension()
     if dimensions > 4 or np.prod(size, dtype=float) > MOST_VOXELS:
         raise InputError(
-            f"{path}: its size {size[:-1]} is past the limit of 4 axes and {MOST_VOXELS:,} values; crop it"
+            f"{path}: its size {size[:-1]} is past the limit of 4 axes and {MOST_VOXELS:,} "
+            "values; crop it"
         )
     matrix = np.eye(4)
     matrix[:dimensions, :dimensions] = np.reshape(reader.GetDirection(), (dimensions, dimensions))

@@ -40,7 +40,7 @@ class Decoder(nn.Module):
 
 
 def upsampled(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Linear, as a product for each axis: unlike `interpolate`'s, their gradients repeat on CUDA."""
+    """Linear, by matrix products: unlike `interpolate`'s, their gradients repeat on CUDA."""
     if planes.shape[2:] == shape:
         return planes
     kind = torch.promote_types(planes.dtype, torch.float32)
