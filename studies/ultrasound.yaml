@@ -15,13 +15,14 @@ datasets:
   camus (paper's recipe):
     data: camus
     split: *camus
-    train: &paper {steps: 6000, augment: {rotate: 15, flip: false}}
+    train: &paper {steps: 6000, optimiser: adam, augment: {rotate: 15, flip: false, noise: 0}}
     grid: &smallest {split.images: [10], train.recipe: [paper]}
     methods: &pair {fast: null}
   hc18 (paper's recipe): {data: hc18, split: *hc18, train: *paper, grid: *smallest, methods: *pair}
   breast (paper's recipe): {data: breast, split: *breast, train: *paper, grid: *smallest, methods: *pair}
 split: {draws: 6}
-train: {size: 64}
+# The report in reports/ultrasound was made with these settings.
+train: {size: 64, optimiser: adamw, precision: float32, augment: {noise: 0.12}}
 methods:
   capsnet: {model: matwo, shape: [3, 5, 7, 9]}
   unet: {model: unet_res, match: capsnet}

@@ -36,6 +36,8 @@ class Model:
     paper_loss: ClassVar["LossName"] = "generalized_dice"
     """Each recipe's defaults. The standard recipe has one loss for all models."""
     has_bfloat16: ClassVar[bool] = True
+    gains_from_bfloat16: ClassVar[bool] = False
+    """Whether `precision: auto` trains it in bfloat16, on devices that are quick at that."""
     has_3d: ClassVar[bool] = False
     is_per_image: ClassVar[bool] = False
     """Whether it treats an image the same in any batch, as batch norm and dropout do not."""
@@ -73,11 +75,6 @@ class Model:
     @property
     def is_3d(self) -> bool:
         return self.dims == 3
-
-    @property
-    def gains_from_bfloat16(self) -> bool:
-        """Whether `precision: auto` trains it in bfloat16, on devices that are quick at that."""
-        return False
 
     def for_patch(self, shape: Shape, spacing: Sequence[float]) -> "Model":
         """Fill in the depth and the strides that suit inputs which were chosen from the data."""

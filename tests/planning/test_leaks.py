@@ -114,6 +114,9 @@ def drawn_study(seed):
         "tune": {name: {"lr": [1e-3, 1e-2]} for name in methods},
     }
     study |= {key: value for key, value in options.items() if draw.random() < 0.6}
+    if draw.random() < 0.4:
+        study["train"] = {"size": "auto"}
+        methods["a"]["dims"] = 2
     if "images" in split and draw.random() < 0.6:
         study["grid"] = {"split.images": [4, 8]}
     return study
@@ -164,8 +167,10 @@ def test_compared_rows_share_their_test_cases_and_their_other_settings(planned):
             names = list(plan.splits[trial.split].test)
             assert tests.setdefault((cell.further_test, trial.fold), names) == names, cell.title
         train, model = trial.settings["train"], trial.settings["method"]
-        assert trainings.setdefault("all", train) == train, cell.title
-        assert models.setdefault((trial.method, trial.candidate), model) == model, cell.title
+        # What is chosen from the data may differ between folds, and between training sizes.
+        data = (trial.fold, cell.grid.get("split.images"))
+        assert trainings.setdefault(data, train) == train, cell.title
+        assert models.setdefault((data, trial.method, trial.candidate), model) == model, cell.title
 
 
 def plans_of(paths):

@@ -41,10 +41,6 @@ class NNUNet(Model):
     def levels(self) -> int:
         return len(self.widths) if self.widths else 2
 
-    @property
-    def gains_from_bfloat16(self) -> bool:
-        return True
-
     def for_patch(self, shape: Shape, spacing: Sequence[float]) -> Model:
         levels = len(self.widths or planned_strides(shape, spacing, MOST_LEVELS))
         return replace(self, strides=self.strides or strides_for(shape, spacing, max(2, levels)))

@@ -20,10 +20,10 @@ WHOLE_FRAME_WIDTHS = (16, 32, 48, 64)
 
 @dataclass(frozen=True)
 class UNetFast(Model):
-    """Where the study gives a `size`, its first level already halves the image."""
+    """On whole frames, its first level already halves the image."""
 
     network = "FastUNet"
-    standard_lr, has_3d = 5e-3, True
+    standard_lr, has_3d, gains_from_bfloat16 = 5e-3, True, True
 
     widths: tuple[int, ...] | None = None
     """The channels at each level."""
@@ -38,10 +38,6 @@ class UNetFast(Model):
     def levels(self) -> int:
         halves_first = not self.strides or 2 in self.strides[0]
         return len(self.completed.widths or ()) + int(halves_first)
-
-    @property
-    def gains_from_bfloat16(self) -> bool:
-        return True
 
     @property
     def completed(self) -> "UNetFast":

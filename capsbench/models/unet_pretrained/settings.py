@@ -19,10 +19,6 @@ class UNetPretrained(Model):
         return 6
 
     @property
-    def gains_from_bfloat16(self) -> bool:
-        return True
-
-    @property
     def without_weights(self) -> Model:
         return replace(self, pretrained=False)
 

@@ -51,10 +51,6 @@ class UNetRes(Model):
     def has_fused_layers(self) -> bool:
         return self.level_strides == halving_strides(self.levels, 2)
 
-    @property
-    def gains_from_bfloat16(self) -> bool:
-        return not self.has_fused_layers
-
     def for_patch(self, shape: Shape, spacing: Sequence[float]) -> Model:
         # In 2D every level halves, as those of the capsule networks do.
         planned = strides_for(shape, spacing, self.levels) if self.is_3d else None
