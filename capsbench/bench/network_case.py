@@ -55,7 +55,7 @@ def timing_rows(timing: Timing, fused: Timing | None = None) -> list[tuple[str, 
 
 
 def _actions(
-    case: Case, shape: tuple[int, int]
+    case: Case, shape: tuple[int, ...]
 ) -> tuple[Callable[[], object], Callable[[], object]]:
     """The step that training takes, with augmentation, loss and optimiser; and inference."""
     train, device = replace(case.train, size=shape), torch.device(case.device)

@@ -55,7 +55,7 @@ def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
     read_seconds = _mean_seconds(lambda: worker.read(case, trial.view), device, 0.02)
     scan, mask = _few_slices(*worker.read(case, trial.view), trial)
     prepared, slices = prepare_case(scan, mask, form), scan.geometry.slices
-    cases = [prepared] * max(train.batch, SLICES // slices)
+    cases = [prepared] * max(train.batch_size, SLICES // slices)
     preparation = fit_preparation(cases, form, trial.normalisations)
     segmenter = Segmenter(trial.model.build(trial.classes), preparation, device, train.precision)
     examples = training_examples(cases, form, train, device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +36,9 @@ class Predictor(nn.Module):
 
         new = torch.tensor(sampling.spacing, dtype=torch.float64)
         old = spacing if spacing is not None and sampling.unit == "mm" else torch.ones_like(new)
-        axes = map(_windowing, sides, old.unbind(), new.unbind(), sampling.patch)
+        # As in `resample_slices`, scores are not smoothed across slices.
+        smooths = (False, True, True)[-len(sides) :]
+        axes = map(_windowing, sides, old.unbind(), new.unbind(), sampling.patch, smooths)
         there, back, counts = zip(*axes, strict=True)
         background = self._ensemble.preparations[sampling].normaliser.background
         background = background.view(-1, *[1] * len(sides))
@@ -57,16 +60,17 @@ def _along_axes(planes: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     return planes
 
 
-def _resizing(old: int, new: int) -> Tensor:
+def _resizing(old: int, new: int, smooths: bool = True) -> Tensor:
     """The matrix (new, old) of torch's antialiased linear resizing, which ONNX's is not."""
     sources, targets = torch.arange(old) + 0.5, torch.arange(new) + 0.5
     scale = torch.ones_like(sources).sum() / torch.ones_like(targets).sum()
-    weights = (1 - (sources - scale * targets[:, None]).abs() / scale.clamp(min=1)).relu()
+    reach = scale.clamp(min=1) if smooths else 1
+    weights = (1 - (sources - scale * targets[:, None]).abs() / reach).relu()
     return weights / weights.sum(1, keepdim=True)
 
 
 def _windowing(
-    side: int, spacing: Tensor, wanted: Tensor, patch: int
+    side: int, spacing: Tensor, wanted: Tensor, patch: int, smooths_scores: bool
 ) -> tuple[Tensor, Tensor, int]:
     """For one axis: the matrices to all its windows and back, and the number of windows."""
     # In the order of `Sampling.shape_for`, so that halves round the same way.
@@ -75,12 +79,12 @@ def _windowing(
     new, whole = (_as_size(each) for each in (resampled, padded))
     places, weights = windows_along(whole, patch, count=_as_size(window_count(padded, patch)))
     picks = (places.reshape(-1, 1) - (padded - resampled) // 2 == torch.arange(new)).float()
-    back = _resizing(new, side) @ (weights.reshape(-1, 1) * picks).T
+    back = _resizing(new, side, smooths_scores) @ (weights.reshape(-1, 1) * picks).T
     return picks @ _resizing(side, new), back, places.shape[0]
 
 
 def _as_size(number: Tensor) -> int:
     """A size that is known only when the exported file runs."""
-    size = int(number.item()) if not torch.compiler.is_exporting() else number.item()
+    size = cast(int, number.item())
     torch._check(size >= 1)
-    return size  # type: ignore[return-value]
+    return size

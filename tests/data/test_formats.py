@@ -181,7 +181,7 @@ def test_init_pairs_masks_writes_a_study_and_replaces_nothing(bare, tmp_path):
         (bare / litter).write_text("litter")
     assert cli("init", "data", "--patient", r"p(\d)", cwd=tmp_path).returncode == 0
     assert set(examined(bare).by_patient) == set("012345")
-    assert len(capsbench.plan(tmp_path / "study.yaml", out=tmp_path)) == 8
+    assert len(capsbench.plan(tmp_path / "study.yaml", out=tmp_path)) == 12
     assert "already exists" in cli("init", "data", cwd=tmp_path).stderr
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import member, rings, segment
+from conftest import as_scan, member, rings, segment
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,10 +56,10 @@ def test_every_network_counts_alike_whatever_its_size_and_mirroring():
     ensemble, image = Ensemble(members), torch.rand(1, 1, 20, 30)
 
     def scores(trained, settings):
-        network, small = trained.segmenter, resize(image, trained.preparation.size)
+        network, small = trained.segmenter, resize(image, trained.preparation.sampling.size)
         other = network(small.flip(3)).flip(3) if settings.mirror else network(small)
         return resize((network(small) + other) / 2, (20, 30))
 
-    parts = ensemble.mean_scores({size: resize(image, size) for size in ensemble.sizes})
-    found = resized_sum([part[0] for part in parts], (20, 30), slice(None))
+    (parts,) = ensemble.slice_scores([ensemble.prepare(as_scan(image[0, 0].numpy()))])
+    found = resized_sum(parts, (20, 30), slice(None))
     assert torch.allclose(found, sum(scores(*each) for each in members) / 3, atol=1e-6)

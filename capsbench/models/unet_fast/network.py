@@ -74,7 +74,7 @@ class FastUNet(LogitNetwork):
         )
         self.decoder = Decoder(widths, classes, len(strides[0]))
         self._layout = LAYERS[len(strides[0])].channels_last
-        self.to(memory_format=self._layout)  # type: ignore[call-overload]
+        self.to(memory_format=self._layout)
 
     def logits(self, images: Tensor) -> list[Tensor]:
         features = [images.contiguous(memory_format=self._layout)]

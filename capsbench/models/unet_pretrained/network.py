@@ -26,7 +26,7 @@ class PretrainedUNet(LogitNetwork):
         widths = tuple(min(FIRST_WIDTH * 2**level, WIDEST) for level in range(len(channels)))
         self.skips = nn.ModuleList(map(convolution, channels, widths))
         self.decoder = Decoder(widths, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def logits(self, images: Tensor) -> list[Tensor]:
         features = zip(self.skips, self.encoder(images), strict=True)
