@@ -1,9 +1,15 @@
 """Refuse a varied setting that another part of the study overrides: its label would be false."""
 
 from collections.abc import Iterable
-from itertools import product
+from itertools import combinations, product
 
-from capsbench.config.overrides import METHOD_SECTIONS, Keys, leaves, subsection
+from capsbench.config.overrides import (
+    ALTERNATIVES_IN_TRAIN,
+    METHOD_SECTIONS,
+    Keys,
+    leaves,
+    subsection,
+)
 from capsbench.yamlfile import Section
 
 
@@ -13,11 +19,12 @@ def of_method(method: str, paths: Iterable[Keys]) -> list[Keys]:
 
 
 def _is_same_setting(first: Keys, second: Keys) -> bool:
-    """A setting of the whole study is also that of each method. Epochs count as steps."""
+    """A setting of the whole study is also that of each method. Alternatives count as one."""
     if first[0] == second[0] == "methods" and first[:2] != second[:2]:
         return False
     settings = {path[2:] if path[0] == "methods" else path for path in (first, second)}
-    return len(settings) == 1 or settings == {("train", "epochs"), ("train", "steps")}
+    alternatives = [{("train", key) for key in pair} for pair in ALTERNATIVES_IN_TRAIN]
+    return len(settings) == 1 or settings in alternatives
 
 
 def refuse_overlap(
@@ -44,6 +51,9 @@ def refuse_overridden(
 def refuse_overridden_grid(document: Section, grid_paths: list[Keys], tuned: list[Keys]) -> None:
     """A method's `train` and `evaluate` also override what the grid sets for all methods."""
     refuse_overridden(document, ("grid",), grid_paths, tuned)
+    for first, second in combinations(dict.fromkeys(grid_paths), 2):
+        if first[:-1] == second[:-1] and "size" in (first[-1], second[-1]):
+            refuse_overlap(document, ("grid",), [first], ".".join(second), [second])
     for_all = [path for path in grid_paths if path[0] != "methods"]
     for name in document["methods"]:
         sections = subsection(document["methods"], name, "methods").only(METHOD_SECTIONS)

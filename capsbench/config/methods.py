@@ -14,7 +14,7 @@ from capsbench.errors import require, suggest
 from capsbench.models.base import Model
 from capsbench.models.custom.settings import Custom
 from capsbench.models.registry import read_model
-from capsbench.models.unet_res.settings import UNetRes
+from capsbench.models.unet_res.settings import MatchedUNet, UNetRes
 from capsbench.plugins.finder import Finder
 from capsbench.plugins.plugin import CustomLoss, Plugin
 from capsbench.prediction.postprocess import Evaluate
@@ -60,6 +60,15 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
         return settings
 
     train = read()
+    if isinstance(model, MatchedUNet) and model.target.has_3d:
+        rival = read_train(*layered(document, "train", ("methods", model.match)), finder)
+        grids = {(each.size, each.spacing, each.patch) for each in (train, rival)}
+        if len(grids) > 1 and "auto" in (train.size, rival.size):
+            cause = (
+                f"needs the same size, spacing and patch as {model.match}, since they shape that "
+                "network; set them for both methods"
+            )
+            raise section.error(["match"], cause, within)
     source, fine = (read(("transfer", key)) if transfer else None for key in ("from", "fine_tune"))
     is_paper = train.recipe == "paper"
     loss = _loss(section, within, keys, model.paper_loss if is_paper else "dice_ce", finder)

@@ -14,6 +14,9 @@ METHOD_SECTIONS = ("train", "evaluate")
 SECTIONS = ("data", "where", "split", *METHOD_SECTIONS, "methods")
 MOST_TRIALS = 100_000
 
+ALTERNATIVES_IN_TRAIN = ({"epochs", "steps"}, {"size", "spacing"}, {"size", "patch"})
+"""Pairs of keys of which each replaces the other."""
+
 Keys = tuple[str, ...]
 
 
@@ -32,22 +35,13 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
         case ("groups" | "stages", _):
             alternatives = {"vary"}
         case (*_, "train"):
-            return _displaced_in_train(override)
+            given = {key for key, value in override.items() if value not in (None, "auto")}
+            return {key for pair in ALTERNATIVES_IN_TRAIN if pair & given for key in pair - given}
         case (*_, "split"):
             alternatives = {"folds", "draws"}
         case (*_, "split", "test" | "validation"):
             alternatives = {"images", "patients"}
     return alternatives if any(override.get(key) for key in alternatives) else set()
-
-
-def _displaced_in_train(override: Section) -> set[str]:
-    given = {key for key, value in override.items() if value not in (None, "auto")}
-    displaced = {"epochs", "steps"} if given & {"epochs", "steps"} else set()
-    if "size" in given:
-        displaced |= {"spacing", "patch"}
-    if given & {"spacing", "patch"}:
-        displaced.add("size")
-    return displaced
 
 
 def merge(base: Section, override: Section, path: Keys = ()) -> Section:

@@ -9,6 +9,8 @@ import numpy as np
 from capsbench.geometry import Spacing
 
 MOST_VOXELS = 2**30
+# Slices that are more than this many times as far apart as pixels count as separate images.
+THICK_SLICES = 2
 
 
 class ScanFiles(NamedTuple):
@@ -63,6 +65,14 @@ class Geometry:
     @property
     def slices(self) -> int:
         return self.shape[0] if self.is_volume else 1
+
+    @property
+    def cut(self) -> str:
+        """The anatomical plane of a volume's slices."""
+        if not (self.grid and self.is_volume):
+            return "axial"
+        across = np.reshape(self.grid.direction, (3, 3))[:, self.grid.axes[0][0]]
+        return ("sagittal", "coronal", "axial")[np.abs(across).argmax()]
 
     @property
     def plane(self) -> tuple[int, ...]:

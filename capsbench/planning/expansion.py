@@ -80,7 +80,7 @@ class Expander:
         self, cell: Cell, method: str, candidate: str, setup: Setup, design: Design
     ) -> Iterator[Entry]:
         target, source = design.fold.dataset, design.source.dataset if design.source else None
-        setup, reasons = self._resolve_resolution(setup, design.fold.train)
+        setup, reasons = self._resolve_resolution(setup, design.fold.train, target)
         setup = self._fitted(setup, target, source, cell.dataset in self._retrained, cell.finder)
         for seed in cell.header.seeds or [None]:
             for trial, fold, evaluate in self._trials(cell, setup, design, seed):

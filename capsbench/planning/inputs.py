@@ -15,25 +15,28 @@ from capsbench.preparation.view import View
 from capsbench.training.settings import Train
 
 
-def resolve_resolution(setup: Setup, cases: Cases) -> tuple[Setup, dict[str, str]]:
+def resolve_resolution(
+    setup: Setup, cases: Cases, dataset: Dataset
+) -> tuple[Setup, dict[str, str]]:
     """Settle what is `auto` on the study's own training cases, also for a transfer's source.
 
     That keeps the modes alike. Returns each choice with its reason, too.
     """
-    train, dims, spacing, reasons = choose_resolution(setup.train, setup.model, cases)
+    train, dims, spacing, reasons = choose_resolution(setup.train, setup.model, cases, dataset)
     model = replace(setup.model, dims=dims)
     if spacing:
         model = model.for_patch(train.shape, spacing)
     if strides := getattr(model, "strides", None):
         require(len(strides[0]) == dims, "strides", f"must list {dims} numbers for each level")
     if strides and not getattr(setup.model, "strides", None):
-        levels = f"{len(strides)} levels, as many as the input can be halved for"
-        reasons = reasons | {"strides": f"{json.dumps(strides, separators=(',', ':'))}: {levels}"}
-    source, fine = (
-        choose_resolution(each, model, cases).train if each else None
-        for each in (setup.source_train, setup.fine_train)
-    )
-    return replace(setup, model=model, train=train, source_train=source, fine_train=fine), reasons
+        listed = json.dumps(strides, separators=(",", ":"))
+        reasons["strides"] = f"{listed}, which halve each axis while it is long and fine enough"
+    if setup.source_train and setup.fine_train:
+        source = choose_resolution(setup.source_train, model, cases, dataset)
+        fine = choose_resolution(setup.fine_train, model, cases, dataset)
+        setup = replace(setup, source_train=source.train, fine_train=fine.train)
+        reasons = source.reasons | {k: v for k, v in reasons.items() if k in ("dims", "strides")}
+    return replace(setup, model=model, train=train), reasons
 
 
 def resolve_inputs(
@@ -93,7 +96,9 @@ def require_viewable(
     """Check the grid and the channels, and that no frame has another patient's as its neighbour."""
     for case in cases:
         if misfit := sampling.misfit(case.geometry):
-            remedy = "give its dataset a spacing_mm, or set another spacing or a size under train"
+            remedy = "set another spacing, or a size for whole 2D frames, under train"
+            if not case.geometry.spacing:
+                remedy = f"give its dataset a spacing_mm, or {remedy}"
             raise SettingError(
                 "spacing", f"cannot be used, because {case.files} {misfit}; {remedy}"
             )

@@ -242,9 +242,12 @@ class _Planner:
     def _note_resolution(self, entry: Entry, comparison: Comparison) -> None:
         """Keep the first fold's choices for `plan`, and warn of a grid that loses a class."""
         method, trial = comparison.methods[entry.method], entry.source
-        if not isinstance(trial, Trial) or not entry.evaluate or method.chosen is not None:
+        if not isinstance(trial, Trial) or not entry.evaluate:
             return
-        method.chosen = dict(entry.reasons)
+        if method.chosen is None:
+            method.chosen = dict(entry.reasons)
+        if entry.fold.index != comparison.trials[0].fold:
+            return
         for number, best in self._lost_classes(trial.training, trial.sampling).items():
             train, dataset = trial.train, entry.fold.dataset
             setting = (

@@ -6,15 +6,15 @@ docs/reference/preparation.md describes it.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsbench.data.cases import Cases
+from capsbench.data.cases import Cases, Dataset
+from capsbench.data.scan import THICK_SLICES
 from capsbench.errors import require
 from capsbench.models.base import Model
 from capsbench.planning.measuring import Measurements, measure
-from capsbench.preparation.sampling import THICK_SLICES
 from capsbench.training.settings import Train
 
 # Coarsening keeps the thinnest class this many pixels wide, and a scan this many pixels long.
@@ -42,12 +42,14 @@ class Resolution(NamedTuple):
     """For each setting that was chosen: its value, and why."""
 
 
-def choose_resolution(train: Train, model: Model, cases: Cases) -> Resolution:
+def choose_resolution(train: Train, model: Model, cases: Cases, dataset: Dataset) -> Resolution:
     """Raises `SettingError` if the settings that are given do not suit the data."""
     is_volume = cases[0].geometry.is_volume
     require(is_volume or not model.is_3d, "dims", "is 3, but the data has only 2D images")
+    require(is_volume or len(train.shape) < 3, "patch", "lists 3 sides, but the images are 2D")
     if train.size != "auto":
-        require(not model.is_3d, "dims", "is 3, but size resizes 2D frames; remove train.size")
+        cause = "makes 2D frames, but the network is 3D; remove size, or give the method dims: 2"
+        require(not model.is_3d, "size", cause)
         return Resolution(train, 2, (), {})
     facts, reasons = measure(cases), dict[str, str]()
     may_be_whole = not (is_volume or train.patch or train.spacing)
@@ -57,7 +59,7 @@ def choose_resolution(train: Train, model: Model, cases: Cases) -> Resolution:
         return Resolution(replace(train, size=side), 2, (), reasons)
 
     spacing = _spacing(train, facts, "mm" if cases[0].geometry.spacing else "px", reasons)
-    dims = _dims(train, model, facts, spacing, reasons)
+    dims = _dims(train, model, dataset, reasons)
     shapes = np.maximum(1, facts.extents / spacing)
     if dims < len(spacing):
         shapes[:, 0] = facts.extents[:, 0] / facts.spacings[:, 0]
@@ -69,9 +71,10 @@ def choose_resolution(train: Train, model: Model, cases: Cases) -> Resolution:
         shape = tuple(max(side, 2**model.levels) for side in shape)
     train = _with_batch(train, max(2, round(batch_pixels / math.prod(shape))), reasons)
 
-    context = 0 if dims == 3 else train.context
+    context = train.context
+    require(dims == 2 or context in ("auto", 0), "context", "is only for 2D networks; remove it")
     if context == "auto":
-        context = 1 if is_volume else 0
+        context = 1 if is_volume and dims == 2 else 0
         if context:
             reasons["context"] = "1, so that a 2D network sees the slice on each side"
     sizes = tuple(spacing.tolist())
@@ -107,14 +110,10 @@ def _with_batch(train: Train, batch: int, reasons: dict[str, str]) -> Train:
 
 def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, str]) -> np.ndarray:
     """For each of the scans' axes."""
-    axes, widths = facts.spacings.shape[1], facts.widths.min(0)
+    widths = facts.widths.min(0)
     usual = np.clip(widths / LEAST_WIDTH, facts.spacings.min(0), np.median(facts.spacings, 0))
-    if isinstance(train.spacing, tuple):
-        require(len(train.spacing) <= axes, "spacing", "lists 3 numbers, but the images are 2D")
-        given = train.spacing * axes if len(train.spacing) == 1 else train.spacing
-        return np.array([*usual[: axes - len(given)], *given])
     if train.spacing:
-        return np.full(axes, float(train.spacing))
+        return _overridden(usual, train.spacing)
     longest = np.median(facts.extents, 0).max()
     coarsest = min(widths.min() / COARSENED_WIDTH, longest / COARSENED_SIDE)
     # In half octaves, so that folds tend to agree.
@@ -127,24 +126,36 @@ def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, st
     return spacing
 
 
-def _dims(
-    train: Train, model: Model, facts: Measurements, spacing: np.ndarray, reasons: dict[str, str]
-) -> int:
+def _dims(train: Train, model: Model, dataset: Dataset, reasons: dict[str, str]) -> int:
+    """From the headers of the whole dataset, so that all folds have the same kind of network."""
     if model.dims != "auto":
         return model.dims
-    if len(spacing) == 2 or not model.has_3d:
+    if not (dataset.has_volumes and model.has_3d) or train.context not in ("auto", 0):
         return 2
     if train.shape:
         return len(train.shape)
-    ratio, slices = spacing[0] / spacing[1:].min(), np.median(facts.extents[:, 0]) / spacing[0]
+    geometries = [case.geometry for case in dataset.cases]
+    own = np.median([each.spacing or (1, 1, 1) for each in geometries], 0)
+    spacing = _overridden(own, train.spacing) if train.spacing else own
+    ratio = spacing[0] / spacing[1:].min()
+    slices = np.median([each.slices for each in geometries]) * own[0] / spacing[0]
     if ratio > THICK_SLICES:
-        reasons["dims"] = f"2, since slices are {ratio:.0f} times as far apart as pixels"
+        reasons["dims"] = f"2, since slices are {ratio:.2g} times as far apart as pixels"
     elif slices < FEWEST_SLICES_FOR_3D:
         reasons["dims"] = f"2, since a volume has only about {slices:.0f} slices"
+    elif len({each.cut for each in geometries}) > 1:
+        reasons["dims"] = "2, since the volumes are sliced in different directions"
     else:
         reasons["dims"] = "3, since the voxels are nearly cubes"
         return 3
     return 2
+
+
+def _overridden(usual: np.ndarray, spacing: Any) -> np.ndarray:
+    """One number stands for every axis, and two leave a volume's slices as they are."""
+    given = np.array(spacing, float).reshape(-1)
+    require(len(given) <= len(usual), "spacing", "lists 3 numbers, but the images are 2D")
+    return np.full(len(usual), given) if len(given) == 1 else np.append(usual[: -len(given)], given)
 
 
 def _patch(

@@ -53,7 +53,10 @@ class Trial:
 
     @cached_property
     def sampling(self) -> Sampling:
-        return self.train.sampling(self.unit)
+        sampling = self.train.sampling(self.unit)
+        if not self.model.is_3d:
+            return sampling
+        return sampling._replace(cut=(self.parent or self).training[0].geometry.cut)
 
     @property
     def inputs_a_pass(self) -> int:

@@ -93,6 +93,8 @@ def write_onnx(
 
 
 def _exported(predictor: Predictor, inputs: dict[str, Tensor]) -> Any:
+    from onnxscript import optimizer
+
     image, *others = inputs.values()
     names = ("depth", "height", "width")[-(image.ndim - 2) :]
     for module in predictor.modules():
@@ -118,6 +120,8 @@ def _exported(predictor: Predictor, inputs: dict[str, Tensor]) -> Any:
         cause = first_line(error.__cause__ or error)
         raise InputError(f"torch cannot write this network as ONNX: {cause}") from None
     assert program
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     # These notes hold the paths of this machine.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()

@@ -95,7 +95,7 @@ class Inputs:
         scan = read_scan(files)
         found, wanted = len(scan.pixels), self._data.channels
         # Grey and colour can stand in for each other.
-        if found not in (1, wanted) and (found, wanted) != (3, 1):
+        if found != wanted and ({found, wanted} != {1, 3} or scan.geometry.is_volume):
             raise InputError(f"{files.path}: has {found} channels, but the training data {wanted}")
         self._intensities[files] = Intensities.of(scan)
         for sampling in self._ensemble.preparations:

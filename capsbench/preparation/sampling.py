@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 from capsbench.data.scan import MOST_VOXELS, Geometry
 
-# Slices that are this many times further apart than pixels are treated as separate images.
-THICK_SLICES = 2
 # While a network trains on patches, it is validated on about this much of the validation set.
 MOST_MONITORED_VOXELS = 2_000_000
 
@@ -21,6 +19,8 @@ class Sampling(NamedTuple):
     patch: tuple[int, ...] | None = None
     unit: str = "mm"
     """Of the spacing. With `px` it counts the scan's own pixels, whatever their size."""
+    cut: str = "axial"
+    """The plane of the slices that a 3D network is trained on. Another would turn the anatomy."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -44,6 +44,8 @@ class Sampling(NamedTuple):
         """Say why a scan cannot be brought onto this grid, if it cannot."""
         if self.dims == 3 and not geometry.is_volume:
             return "is a 2D image, but the network takes volumes"
+        if self.dims == 3 and geometry.cut != self.cut:
+            return f"has {geometry.cut} slices, but the 3D network takes {self.cut} ones"
         if self.spacing and self.unit == "mm" and not geometry.spacing:
             return "has no pixel size, which is needed to resample it as in training"
         voxels = math.prod(self.shape_for(geometry))

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsbench.data.scan import THICK_SLICES
 from capsbench.preparation.cases import FULL_SHARE, CaseFormat, PreparedCase
 from capsbench.preparation.resizing import one_hot
-from capsbench.preparation.sampling import THICK_SLICES, patches_in
+from capsbench.preparation.sampling import patches_in
 from capsbench.training.augment import Cutout
 from capsbench.training.settings import Augment
 

@@ -145,7 +145,8 @@ def test_each_choice_can_be_overridden_and_the_papers_recipe_makes_none(tmp_path
     ("train", "method", "message"),
     [
         ({"size": 32, "patch": [32, 32]}, FAST, "patch.* size are both given"),
-        ({"size": 32}, FAST | {"dims": 3}, "size resizes 2D frames"),
+        ({"size": 32}, FAST | {"dims": 3}, "size makes 2D frames"),
+        ({"context": 2}, FAST | {"dims": 3}, "context is only for 2D"),
         ({}, {"model": "matwo", "dims": 3}, "dims"),
         ({"spacing": 0.001}, FAST, "would be resampled to .* the limit is"),
     ],
@@ -154,6 +155,56 @@ def test_settings_that_cannot_work_are_refused(tmp_path, train, method, message)
     write_balls(tmp_path / "data", [(1, 1, 1)] * 4)
     with pytest.raises(InputError, match=message):
         backlog(write_study(tmp_path, train, net=method))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"grid": {"train.size": [32, 48]}, "tune": {"net": {"train.spacing": [1, 2]}}},
+        {"grid": {"train.size": [32, 48], "train.spacing": [1, 2]}},
+        {"grid": {"train.spacing": [1, 2]}, "methods": {"net": FAST | {"train": {"size": 32}}}},
+    ],
+)
+def test_a_grid_that_another_resolution_would_override_is_refused(tmp_path, change):
+    write_balls(tmp_path / "data", [(1, 1, 1)] * 4)
+    path = write_study(tmp_path, net=FAST)
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | change))
+    with pytest.raises(InputError, match="would override"):
+        backlog(path)
+
+
+def test_a_match_needs_its_rivals_resolution(tmp_path):
+    write_balls(tmp_path / "data", [(1, 1, 1)] * 4)
+    unet = {"model": "unet_res", "match": "fast"}
+    trials = trials_of(write_study(tmp_path, fast=FAST, unet=unet))
+    assert trials["unet"].params == pytest.approx(trials["fast"].params, rel=0.02)
+    with pytest.raises(InputError, match="same size, spacing and patch as fast"):
+        backlog(write_study(tmp_path, fast=FAST | {"train": {"spacing": 2}}, unet=unet))
+
+
+def test_all_folds_have_the_same_dims(tmp_path):
+    write_balls(tmp_path / "data", [(1, 0.55, 0.55), (1, 0.45, 0.45)] * 3)
+    path = write_study(tmp_path, net=FAST)
+    study = yaml.safe_load(path.read_text()) | {"split": {"folds": 5, "test": ["p0"]}}
+    path.write_text(yaml.safe_dump(study))
+    assert len({trial.model.dims for trial in backlog(path).trials.values()}) == 1
+
+
+def test_a_3d_network_is_never_given_turned_anatomy(tmp_path):
+    write_balls(tmp_path / "data", [(1, 1, 3), *[(1, 1, 1)] * 3])
+    assert trials_of(write_study(tmp_path, net=FAST))["net"].model.dims == 2
+    with pytest.raises(InputError, match="has sagittal slices, but the 3D network takes axial"):
+        backlog(write_study(tmp_path, net=FAST | {"dims": 3}))
+
+
+def test_predict_refuses_a_volume_that_lacks_a_modality(tmp_path):
+    write_balls(tmp_path / "data", [(1, 1, 1)] * 4)
+    for path in tmp_path.glob("data/i*.nii"):
+        sitk.WriteImage(image := sitk.ReadImage(path), tmp_path / "one.nii")
+        sitk.WriteImage(sitk.JoinSeries([image, image * 2, image + 9]), path)
+    results = run_in_process(write_study(tmp_path, {"steps": 1}, net=METHODS["fast"]))
+    with pytest.raises(InputError, match="has 1 channels, but the training data 3"):
+        predict(results, tmp_path / "one.nii", tmp_path / "masks")
 
 
 METHODS = {

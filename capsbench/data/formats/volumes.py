@@ -15,10 +15,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from capsbench.data.formats.base import VOLUME, Decoded, cached_by_file, require_small
-from capsbench.data.scan import MOST_VOXELS, Grid
+from capsbench.data.scan import MOST_VOXELS, THICK_SLICES, Grid
 from capsbench.errors import InputError
 
-THICK_SLICES = 2
 # As a share of the smallest voxel's side.
 GRID_TOLERANCE = 0.25
 # ITK's x points to the patient's left, y to the back and z to the head. For a cut across each of

@@ -53,7 +53,10 @@ def tried_model(model: Custom, classes: int, shape: Shape) -> Custom:
         with trying("model", [model.plugin]):
             CustomNet(model, classes)(torch.rand(BATCH, model.channels, *shape))
         return model
-    remedy = f"; the images have {model.channels} channels, unless train.grey is true"
+    remedy = (
+        f"; it was given {len(shape)}D inputs with {model.channels} channels, which the method's "
+        "dims, train.grey and train.context can change"
+    )
     plugin, (training, prediction) = traced(
         "model", model.finder, [model.plugin], run, remedy if model.channels > 1 else ""
     )

@@ -11,15 +11,7 @@ from capsbench.reporting.wording import FOLD_NOUNS, counted, span
 from capsbench.store.plan import Comparison, Plan, PlannedTrial
 from capsbench.training.settings import Train
 
-_TOLD_ELSEWHERE = (
-    "epochs",
-    "steps",
-    "size",
-    "patch",
-    "seed",
-    "checkpoint_seconds",
-    "stall_seconds",
-)
+_TOLD_ELSEWHERE = ("epochs", "steps", "size", "seed", "checkpoint_seconds", "stall_seconds")
 
 
 def study_lines(plan: Plan) -> Iterator[str]:
