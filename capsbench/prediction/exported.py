@@ -1,7 +1,7 @@
 """`predict` as one torch module without loops, which can be written as ONNX for any size."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import cast
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsbench.prediction.ensemble import Ensemble
 from capsbench.preparation.sampling import Sampling
-from capsbench.preparation.windows import window_count, windows_along
+from capsbench.preparation.windows import OVERLAPS, window_count, windows_along
 from capsbench.training.segmenter import Segmenter
 
 
@@ -38,7 +38,8 @@ class Predictor(nn.Module):
         old = spacing if spacing is not None and sampling.unit == "mm" else torch.ones_like(new)
         # As in `resample_slices`, scores are not smoothed across slices.
         smooths = (False, True, True)[-len(sides) :]
-        axes = map(_windowing, sides, old.unbind(), new.unbind(), sampling.patch, smooths)
+        windowing = partial(_windowing, OVERLAPS[len(sides)])
+        axes = map(windowing, sides, old.unbind(), new.unbind(), sampling.patch, smooths)
         there, back, counts = zip(*axes, strict=True)
         background = self._ensemble.preparations[sampling].normaliser.background
         background = background.view(-1, *[1] * len(sides))
@@ -70,14 +71,16 @@ def _resizing(old: int, new: int, smooths: bool = True) -> Tensor:
 
 
 def _windowing(
-    side: int, spacing: Tensor, wanted: Tensor, patch: int, smooths_scores: bool
+    overlap: float, side: int, spacing: Tensor, wanted: Tensor, patch: int, smooths_scores: bool
 ) -> tuple[Tensor, Tensor, int]:
     """For one axis: the matrices to all its windows and back, and the number of windows."""
     # In the order of `Sampling.shape_for`, so that halves round the same way.
     resampled = (spacing.new_ones(side).sum() * spacing / wanted).round().clamp(min=1).long()
     padded = resampled.clamp(min=patch)
     new, whole = (_as_size(each) for each in (resampled, padded))
-    places, weights = windows_along(whole, patch, count=_as_size(window_count(padded, patch)))
+    places, weights = windows_along(
+        whole, patch, count=_as_size(window_count(padded, patch, overlap))
+    )
     picks = (places.reshape(-1, 1) - (padded - resampled) // 2 == torch.arange(new)).float()
     back = _resizing(new, side, smooths_scores) @ (weights.reshape(-1, 1) * picks).T
     return picks @ _resizing(side, new), back, places.shape[0]

@@ -11,6 +11,8 @@ from torch import Tensor
 
 # As in nnU-Net, a window counts most at its centre. This is the deviation, as a share of its side.
 GAUSSIAN_WIDTH = 1 / 8
+OVERLAPS = {2: 0.5, 3: 0.25}
+"""The least overlap of windows, by their axes. Half in 3D would predict each voxel eight times."""
 VOXELS_AT_ONCE = 256 * 256
 
 Score = Callable[[Tensor], Tensor]
@@ -29,9 +31,9 @@ def padding(side: int, patch: int) -> tuple[int, int]:
     return missing // 2, missing - missing // 2
 
 
-def window_count(side: Any, patch: int, overlaps: bool = True) -> Any:
-    """Along a padded axis, whose side is a number or a tensor. Windows overlap by half or more."""
-    step = max(1, patch // 2) if overlaps else patch
+def window_count(side: Any, patch: int, overlap: float) -> Any:
+    """Along a padded axis, whose side is a number or a tensor."""
+    step = max(1, int(patch * (1 - overlap)))
     return (side - patch + step - 1) // step + 1
 
 
@@ -67,7 +69,8 @@ def sliding_window_scores(
         fill = background[: slices.shape[1]].to(slices)
         slices = F.pad(slices - fill, [*pads[2], *pads[1], 0, 0, *pads[0]]) + fill
     padded = (len(slices), *slices.shape[2:])
-    counts = [window_count(*pair, overlaps) for pair in zip(padded, sides, strict=True)]
+    overlap = OVERLAPS[len(patch)] if overlaps else 0
+    counts = [window_count(*pair, overlap) for pair in zip(padded, sides, strict=True)]
     axes = map(windows_along, padded, sides, counts)
     layers, rows, columns = (list(zip(at[:, 0].tolist(), w, strict=True)) for at, w in axes)
 

@@ -183,7 +183,7 @@ def test_the_trials_seed_holds_and_weights_load_as_the_docs_say(path, study, tmp
     trials = run_in_process(still).folds.filter(method="capsnet")["trial"].unique()
     stored = [load_file(tmp_path / f"runs/_store/{trial}/weights.safetensors") for trial in trials]
     assert len({round(weights["network.0.weight"].sum().item(), 4) for weights in stored}) == 4
-    assert set(stored[0]) == {"mean", "deviation"} | {
+    assert set(stored[0]) == {"mean", "deviation", "background"} | {
         f"network.{layer}.{kind}" for layer in "02" for kind in ("weight", "bias")
     }
 
