@@ -6,6 +6,8 @@ from itertools import product
 
 import numpy as np
 
+PIXELS_AT_ONCE = 2**20
+
 Spacing = tuple[float, ...]
 """The distance between a volume's slices, if it is one, then between rows and between columns."""
 
@@ -56,6 +58,7 @@ class RegionPair:
             )
             outside.append(_distances(regions[one] & ~regions[other], nearest, spacing))
             between_edges.append(_distances(edges[one], nearest, spacing))
+            del nearest
         return outside, between_edges
 
 
@@ -115,6 +118,13 @@ def _boundary(region: np.ndarray) -> np.ndarray:
 
 
 def _distances(pixels: np.ndarray, nearest: np.ndarray, spacing: Spacing) -> np.ndarray:
-    flat = np.flatnonzero(pixels)
-    axes = zip(nearest, np.unravel_index(flat, pixels.shape), spacing, strict=True)
-    return np.sqrt(sum(((near.ravel()[flat] - at) * size) ** 2 for near, at, size in axes))
+    """A few pixels at a time, since their coordinates take many times the result's memory."""
+    distances, done = np.empty(np.count_nonzero(pixels)), 0
+    is_wanted = pixels.ravel()
+    for start in range(0, pixels.size, PIXELS_AT_ONCE):
+        flat = start + np.flatnonzero(is_wanted[start : start + PIXELS_AT_ONCE])
+        axes = zip(nearest, np.unravel_index(flat, pixels.shape), spacing, strict=True)
+        squares = sum(((near.ravel()[flat] - at) * size) ** 2 for near, at, size in axes)
+        distances[done : done + len(flat)] = np.sqrt(squares)
+        done += len(flat)
+    return distances

@@ -20,6 +20,7 @@ from capsbench import InputError
 from capsbench.data.splits.folds import split_dataset
 from capsbench.data.splits.settings import Split
 from capsbench.files import silently
+from capsbench.geometry import RegionPair
 from capsbench.metrics.outside import score_folder
 from capsbench.metrics.scoring import score_case
 from capsbench.prediction.postprocess import Evaluate, postprocessed
@@ -249,3 +250,11 @@ def test_cts_window_comes_from_the_training_volumes_only(tmp_path):
     wanted = pytest.approx(np.quantile(marked, [0.005, 0.995]))
     assert window.flatten(1).T.tolist() == [wanted] * 3
     assert results.frames["dice"].min() > 0.8
+
+
+def test_distances_do_not_depend_on_how_many_are_computed_at_once(monkeypatch):
+    predicted, true = np.random.default_rng(0).random((2, 5, 9, 11)) < 0.2
+    whole = RegionPair(predicted, true, SPACING).outside
+    monkeypatch.setattr("capsbench.geometry.PIXELS_AT_ONCE", 17)
+    for found, wanted in zip(RegionPair(predicted, true, SPACING).outside, whole, strict=True):
+        assert len(found) and np.array_equal(found, wanted)
