@@ -58,7 +58,7 @@ def _actions(
     case: Case, shape: tuple[int, ...]
 ) -> tuple[Callable[[], object], Callable[[], object]]:
     """The step that training takes, with augmentation, loss and optimiser; and inference."""
-    train, device = replace(case.train, size=shape), torch.device(case.device)
+    train, device = replace(case.train, size=(shape[0], shape[1])), torch.device(case.device)
     rings = RingTraining(_network(case), train, case.model.standard_lr, device)
     batches = rings.batches()
     images, _ = next(batches)
