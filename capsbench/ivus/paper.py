@@ -23,7 +23,7 @@ def paper() -> dict[str, Any]:
 def row_model(table: dict[str, Any], row: dict[str, Any]) -> Matwo:
     """The capsule network that a row measures, or that its U-Net is as large as."""
     settings = table.get("base", {}) | row["settings"]
-    return Matwo(**settings | {"shape": tuple(settings["shape"])})
+    return Matwo(**settings | {"shape": tuple(settings["shape"])}, dims=2)
 
 
 def rows_of(table: dict[str, Any], model: Model, images: int) -> Iterator[dict[str, Any]]:
