@@ -42,9 +42,13 @@ METHODS = {
         "train": {"normalise": "image"},
     },
     "segcaps": {"iterations": 1, "train": {"size": 16, "steps": 40}, "lr": 3e-3},
-    "unet_res": {"widths": [3, 5], "evaluate": {"mirror": "horizontal"}},
-    "unet_fast": {"widths": [6, 4], "train": {"size": [20, 28]}},
-    "nnunet": {"widths": [4, 6, 6], "deep_supervision": False},
+    "unet_res": {
+        "widths": [3, 5],
+        "strides": [[1, 1], [2, 1]],
+        "evaluate": {"mirror": "horizontal"},
+    },
+    "unet_fast": {"widths": [6, 4], "strides": [[1, 2], [2, 2]], "train": {"size": [20, 28]}},
+    "nnunet": {"widths": [4, 6, 6], "strides": [[1, 1], [2, 2], [1, 2]], "deep_supervision": False},
     # It has the same weights' shapes as the default encoder, but computes something else.
     "unet_pretrained": {
         "encoder": "resnetblur18",
@@ -62,7 +66,8 @@ def test_every_built_in_model_is_tried_without_its_defaults():
         unchanged = {
             key for key in defaults if METHODS[name].get(key, defaults[key]) == defaults[key]
         }
-        assert unchanged <= {"channels", "layout", "kernel"}
+        # test_resolution.py tries the 3D networks.
+        assert unchanged <= {"channels", "dims", "layout", "kernel"}
 
 
 @pytest.mark.parametrize("model", METHODS)
