@@ -39,7 +39,7 @@ SIDES, CHANNELS = st.integers(3, 45), st.integers(1, 11)
 
 @given(st.integers(1, 3), CHANNELS, CHANNELS, SIDES, SIDES, st.sampled_from([1, 2]))
 def test_a_block_of_any_size_matches(batch, inputs, outputs, height, width, stride):
-    block = unet_res.ResidualBlock(inputs, outputs, stride)
+    block = unet_res.ResidualBlock(inputs, outputs, (stride, stride))
     assert_agree(layers.residual_block, block, (batch, inputs, height, width))
 
 

@@ -44,11 +44,9 @@ class ResidualUNet(LogitNetwork):
     def __init__(self, settings: UNetRes, classes: int) -> None:
         super().__init__()
         same, *strides = settings.level_strides
-        steps, layers = (
-            list(zip(pairwise(settings.widths), strides, strict=True)),
-            LAYERS[len(same)],
-        )
-        self._can_fuse = settings.has_fused_layers
+        steps = list(zip(pairwise(settings.widths), strides, strict=True))
+        layers = LAYERS[len(same)]
+        self._can_fuse, self._is_3d = settings.has_fused_layers, len(same) == 3
         self.stem = ResidualBlock(settings.channels, settings.widths[0], same)
         self.encoder = nn.ModuleList(ResidualBlock(*widths, stride) for widths, stride in steps)
         steps.reverse()
@@ -63,11 +61,10 @@ class ResidualUNet(LogitNetwork):
         features = skips.pop()
         for up, block in zip(self.ups, self.decoder, strict=True):
             skip = skips.pop()
-            features = up(features)
             # Upsampling adds one to an odd side.
-            for axis in range(2, skip.dim()):
-                if features.shape[axis] != skip.shape[axis]:
-                    features = features.narrow(axis, 0, skip.shape[axis])
+            features = up(features)[..., : skip.shape[-2], : skip.shape[-1]]
+            if self._is_3d:
+                features = features[:, :, : skip.shape[2]]
             features = block(torch.cat([features, skip], 1))
         return [self.head(features)]
 
@@ -93,6 +90,7 @@ def _fused_logits(network: ResidualUNet, images: Tensor) -> list[Tensor]:
     from capsbench.kernels.cpu.unet.layers import expand, residual_block
 
     stand_in: Any = SimpleNamespace(
+        _is_3d=False,
         stem=partial(residual_block, network.stem),
         encoder=[partial(residual_block, block) for block in network.encoder],
         ups=[partial(expand, up) for up in network.ups],
