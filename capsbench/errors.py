@@ -84,7 +84,13 @@ def _suggestion(word: str, choices: tuple[str, ...]) -> str:
     padded = [choice for choice in choices if choice.lstrip("0") == word]
     if nearest := padded or get_close_matches(word.lower(), choices, n=1):
         return f"did you mean '{nearest[0]}'?"
-    return f"choose from {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}"
+    return f"choose from {first_few(choices, 12)}"
+
+
+def first_few(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    """List some, and say how many more there are."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
 
 
 def refuse_all(source: object, problems: Sequence[str], most: int = MOST_PROBLEMS_LISTED) -> None:

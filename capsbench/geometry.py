@@ -1,7 +1,8 @@
 """Sizes of regions in two or three dimensions, and distances between them."""
 
 import math
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, reduce
 from itertools import product
 
 import numpy as np
@@ -21,7 +22,10 @@ class RegionPair:
         true: np.ndarray,
         spacing: Spacing = (1, 1),
         tolerance: float = 0,
+        ignored: np.ndarray | None = None,
     ) -> None:
+        """Where a region meets `ignored` pixels, it may go on, so it has no boundary there."""
+        self._ignored = ignored
         self.predicted, self.true, self.spacing = predicted, true, spacing
         self.tolerance = tolerance
         """Boundaries this near count as one."""
@@ -43,23 +47,36 @@ class RegionPair:
         """For each region's boundary pixels, their distances to the other boundary."""
         return self._distances[1]
 
+    @property
+    def has_edges(self) -> bool:
+        return all(map(len, self.between_edges))
+
     @cached_property
     def _distances(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        from scipy.ndimage import distance_transform_edt
-
         box, spacing = bounding_box(self.predicted | self.true), self.spacing
+        # With a margin, which shows whether the pixels around the regions are ignored.
+        box = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
         regions = self.predicted[box], self.true[box]
-        edges = [_boundary(region) for region in regions]
+        ignored = None if self._ignored is None else self._ignored[box]
+        edges = [_boundary(each if ignored is None else each | ignored) & each for each in regions]
         outside, between_edges = [], []
         for one, other in ((0, 1), (1, 0)):
-            # A region's nearest pixel is on its boundary, so one transform serves both.
-            nearest = distance_transform_edt(
-                ~edges[other], spacing, return_distances=False, return_indices=True
-            )
+            # With nothing ignored, a region's nearest pixel is on its edge, so this serves twice.
+            nearest = _nearest(edges[other], spacing)
+            found = _distances(edges[one], nearest, spacing) if edges[other].any() else np.empty(0)
+            between_edges.append(found)
+            if ignored is not None:
+                nearest = _nearest(regions[other], spacing)
             outside.append(_distances(regions[one] & ~regions[other], nearest, spacing))
-            between_edges.append(_distances(edges[one], nearest, spacing))
             del nearest
         return outside, between_edges
+
+
+def _nearest(region: np.ndarray, spacing: Spacing) -> np.ndarray:
+    """For each pixel, the place of the region's nearest."""
+    from scipy.ndimage import distance_transform_edt
+
+    return distance_transform_edt(~region, spacing, return_distances=False, return_indices=True)
 
 
 def without_ignored(
@@ -70,6 +87,11 @@ def without_ignored(
         return predicted, true
     counts = true <= classes - 1
     return predicted * counts, true * counts
+
+
+def union(mask: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+    """Where a mask of class numbers has any of these."""
+    return reduce(np.logical_or, (mask == number for number in classes))
 
 
 def dice(predicted: np.ndarray, true: np.ndarray) -> float:

@@ -18,6 +18,7 @@ import numpy as np
 import yaml
 
 from capsbench.bench.figures import Figure, median_seconds
+from capsbench.data.cases import Labelling
 from capsbench.execution.events import Event
 from capsbench.execution.runner import Request, Runner
 from capsbench.ivus.simulator.pullback import simulate_patient
@@ -95,7 +96,7 @@ def _reporting(folder: Path, scale: float, seconds: float) -> Iterator[Figure]:
 
 
 def _scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, Any]:
-    return score_class(MaskPair(predicted, true, (1, 1)), 1)
+    return score_class(MaskPair(predicted, true, (1, 1), Labelling((0, 1))), (1,))
 
 
 def _scoring(count: int, seconds: float) -> Iterator[Figure]:

@@ -126,6 +126,56 @@ def init(
             "by palette index."
         ),
     ] = None,
+    class_per_file: Annotated[
+        bool,
+        Option(
+            "--class-per-file",
+            help="Each of an image's masks is one class, named after its file or its folder.",
+        ),
+    ] = False,
+    slices_as_frames: Annotated[
+        bool,
+        Option(
+            "--slices-as-frames",
+            help="Take the slices of a DICOM series as separate 2D images, and not as a volume.",
+        ),
+    ] = False,
+    segment: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME[=CLASS]",
+            help="Of masks with named segments, use only this one, perhaps under another name. "
+            "May be repeated.",
+        ),
+    ] = None,
+    wins: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CLASS",
+            help="Where classes overlap, this one gets the pixel. Repeat it to give an order.",
+        ),
+    ] = None,
+    undrawn: Annotated[
+        Literal["ignore", "background"] | None,
+        Option(
+            help="Whether a mask's empty slices were not drawn (ignore), or show nothing "
+            "(background)."
+        ),
+    ] = None,
+    copy_geometry: Annotated[
+        bool,
+        Option(
+            "--copy-geometry",
+            help="A mask with as many voxels as its image fits it, whatever its header says.",
+        ),
+    ] = False,
+    resample: Annotated[
+        bool, Option("--resample", help="Place a mask on its image's grid by its own header.")
+    ] = False,
+    resize: Annotated[
+        bool,
+        Option("--resize", help="Resize a mask to its image, if they have the same proportions."),
+    ] = False,
     to: Annotated[Path, Option(metavar="FILE", help="The study file to write.")] = Path(
         "study.yaml"
     ),
@@ -156,8 +206,16 @@ def init(
         invert=invert,
         ignore=ignore,
         palette=palette,
+        class_per_file=class_per_file,
+        slices_as_frames=slices_as_frames,
+        segment=tuple(segment or ()),
+        wins=tuple(wins or ()),
+        undrawn=undrawn,
+        copy_geometry=copy_geometry,
+        resample=resample,
+        resize=resize,
     )
-    written, notes = write_starter(data, to, choices, track)
+    written, notes, data = write_starter(data, to, choices, track)
     typer.echo("\n".join(notes))
     typer.echo(f"Wrote {', '.join(map(str, written))}. Next:")
     typer.echo(f"  capsbench check {quote(str(data))} --overlays overlays.png")

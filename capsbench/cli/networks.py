@@ -66,6 +66,14 @@ def predict(
             help="The size of a pixel in mm. It overrides the size that the files give.",
         ),
     ] = None,
+    dicom_seg: Annotated[
+        bool,
+        Option(
+            "--dicom-seg",
+            help="For DICOM images, also write DICOM SEG files. Unlike the other results, these "
+            "name the patient and the study.",
+        ),
+    ] = False,
 ) -> None:
     """Segment new images with a study's trained networks.
 
@@ -80,7 +88,15 @@ def predict(
     images, path = images.absolute(), to.absolute()
     with networks.loaded() as ensemble:
         count = write_predictions(
-            ensemble, networks.data, images, path, spacing_mm, networks.labels, track, warn
+            ensemble,
+            networks.data,
+            images,
+            path,
+            spacing_mm,
+            networks.labels,
+            track,
+            warn,
+            dicom_seg,
         )
     networks.warn_if_untrained()
     networks.announce(f"{counted(count, networks.data.noun)} to {to}")

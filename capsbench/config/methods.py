@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 from typing import Any, cast
 
@@ -77,7 +78,11 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
         cause = "only applies to a model, loss or augmentation of your own; remove it"
         raise section.error(["depends_on"], cause, within)
     lr = SGD_LR if train.optimiser == "sgd" else model.paper_lr if is_paper else model.standard_lr
-    evaluate = validate(Evaluate, *layered(document, "evaluate", ("methods", name)))
+    given, within = layered(document, "evaluate", ("methods", name))
+    evaluate = validate(Evaluate, given, within)
+    if not is_paper:
+        unset = [key for key in ("mirror", "largest_component") if given.get(key) is None]
+        evaluate = replace(evaluate, **dict.fromkeys(unset, cast(Any, "auto")))
     return Setup(model, loss, keys.lr or lr, train, source, fine, evaluate, keys.depends_on)
 
 

@@ -77,12 +77,6 @@ def _varied_method(document: Section, kind: str, name: str) -> str:
 def _stage_chain(plain: Cell, stages: list[str]) -> list[Cell]:
     """Build the stages' cells, and check each stage on every variant that might win before it."""
     document = plain.document
-    if plain.split.test == "all":
-        cause = (
-            "cannot be used with 'test: all', because a stage's winner would be chosen on "
-            "patients that other folds are tested on; use one fixed test set"
-        )
-        raise document.error(["stages"], cause)
     if len({_varied_method(document, "stages", name) for name in stages}) > 1:
         cause = "must all vary the same method; give each stage the same 'method'"
         raise document.error(["stages"], cause)

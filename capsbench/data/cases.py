@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from capsbench.data.entries import Entry
-from capsbench.data.labels.masks import class_numbers
+from capsbench.data.labels.values import class_numbers
 from capsbench.data.scan import Geometry, ScanFiles
 from capsbench.data.survey import Survey
 from capsbench.errors import InputError
 from capsbench.hashing import digest
+
+Regions = tuple[tuple[str, tuple[int, ...]], ...]
+"""Unions of classes, which are scored too: each one's name, and its classes' numbers."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,19 @@ class Labelling:
     lumen: int | None = None
     """The lumen's class number, if the classes are those of IVUS."""
     surface_tolerance: float | None = None
+    names: tuple[str, ...] = ()
+    """Of classes 1, 2 and so on; the background is class 0."""
+    regions: Regions = ()
 
     @property
     def classes(self) -> int:
         """With the background. It is also the class number that ignored pixels are given."""
         return len(self.values)
+
+    @property
+    def scored(self) -> Regions:
+        """Each class, and then each region."""
+        return (*((name, (n,)) for n, name in enumerate(self.names, start=1)), *self.regions)
 
     @property
     def all_values(self) -> tuple[int, ...]:
@@ -97,7 +108,9 @@ class Cases(tuple[Case, ...]):
     def truth_digest(self) -> str:
         """A hash of everything that predictions are scored against."""
         facts = [(case.mask_digest, case.geometry.spacing, case.geometry.aspect) for case in self]
-        return digest(facts, self[0].labelling.surface_tolerance, self[0].labelling.lumen)
+        labelling = self[0].labelling
+        regions = [members for _, members in labelling.regions]
+        return digest(facts, labelling.surface_tolerance, labelling.lumen, regions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +118,6 @@ class Dataset:
     name: str
     path: Path
     cases: Cases
-    classes: tuple[str, ...]
-    """The names of classes 1, 2 and so on; the background is class 0."""
     labelling: Labelling
     simulated: bool
     has_volumes: bool
@@ -128,6 +139,10 @@ class Dataset:
         if len(chosen) == len(self.cases):
             return self
         return replace(self, cases=chosen, subset_of=self.whole)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.labelling.names
 
     @property
     def channels(self) -> int:

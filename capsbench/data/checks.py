@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from statistics import fmean
 
 from capsbench.data.description import FILE_NAME, Description
 from capsbench.data.entries import Entry
-from capsbench.data.formats.decoders import decoder, suffix_of
 from capsbench.data.intensities import IntensityScale
 from capsbench.data.labels.masks import IN_FLAT_COLOURS, shades_differ
-from capsbench.data.questions import Problem, Question
+from capsbench.data.labels.overlaps import which_wins
+from capsbench.data.labels.values import value_name
+from capsbench.data.questions import Duplicate, Problem, Question
 from capsbench.data.survey import Survey
+from capsbench.errors import first_few
 
 MOST_SCALE_RATIO = 3
 WHITE_EDGE, WHITE_MASKS = 0.85, 0.75
@@ -19,21 +21,26 @@ Surveyed = Sequence[tuple[Entry, Survey]]
 
 
 def problems_across(
-    found: Surveyed, description: Description, has_class_names: bool
+    found: Surveyed, description: Description, classes: dict[int, str]
 ) -> Iterator[Problem]:
+    """`classes` is empty unless a file names them."""
     yield from _mixed_geometries(found)
     yield from _identical_images(found)
     yield from _mixed_shades(found)
-    yield from _mixed_segments(found, has_class_names)
+    yield from _overlaps(found, classes)
     yield from _mixed_channels(found)
     if all(survey.intensities.is_blank for _, survey in found):
         yield f"every frame, such as {found[0][0].files}, is blank; export the images again"
     if not any(survey.geometry.is_volume for _, survey in found):
         yield from _mixed_scales(found)
+    if description.undrawn is None:
+        yield from _undrawn_slices(found)
+    # Labelling tools save named regions filled, and never black on white.
+    plain = [(e, s) for e, s in found if e.annotation.names or not e.annotation.rules.segments]
     if description.outlines is None:
-        yield from _outlines(found)
+        yield from _outlines(plain)
     if description.invert is None:
-        yield from _white_backgrounds(found)
+        yield from _white_backgrounds(plain)
 
 
 def _mixed_geometries(found: Surveyed) -> Iterator[str]:
@@ -45,15 +52,16 @@ def _mixed_geometries(found: Surveyed) -> Iterator[str]:
         yield f"{unsized[0]}: has no spacing, unlike other frames; set spacing_mm in {FILE_NAME}"
 
 
-def _identical_images(found: Surveyed) -> Iterator[str]:
+def _identical_images(found: Surveyed) -> Iterator[Problem]:
     first_seen: dict[str, Entry] = {}
     for entry, survey in found:
         first = first_seen.setdefault(survey.image_digest, entry)
         if first.patient != entry.patient and not survey.intensities.is_blank:
-            yield (
+            cause = (
                 f"{entry.files} (patient {entry.patient}) has the same pixels as {first.files} "
-                f"(patient {first.patient}), which would leak between splits; remove one"
+                f"(patient {first.patient}), which would leak between splits"
             )
+            yield Duplicate(cause, entry.files.path)
 
 
 def _outlines(found: Surveyed) -> Iterator[Problem]:
@@ -81,26 +89,32 @@ def _mixed_shades(found: Surveyed) -> Iterator[str]:
         yield f"{first} and {others[0]} have classes in different colours, and {IN_FLAT_COLOURS}"
 
 
-def _mixed_segments(found: Surveyed, has_class_names: bool) -> Iterator[str]:
-    """Report 3D Slicer files that give the same segment different numbers."""
-    masks = dict.fromkeys(path for entry, _ in found for path in entry.annotation.paths)
-    first_seen: dict[tuple[str, str], tuple[Path, str, str]] = {}
-    for path in (path for path in masks if suffix_of(path) in (".nrrd", ".nhdr")):
-        for name, value in decoder("volumes").segments(path):
-            remedies = {("name", name): ""}
-            # Once the user has named the classes, a value may go by several names.
-            if not has_class_names:
-                remedies["value", value] = (
-                    "; if they are one class, name the classes in dataset.yaml"
-                )
-            for key, remedy in remedies.items():
-                other, other_name, other_value = first_seen.setdefault(key, (path, name, value))
-                if (other_name, other_value) != (name, value) and other != path:
-                    yield (
-                        f"{path}: the segment '{name}' is {value}, but in {other.name} "
-                        f"'{other_name}' is {other_value}; save the segments in one order{remedy}"
-                    )
-                    return
+def _overlaps(found: Surveyed, classes: dict[int, str]) -> Iterator[Problem]:
+    sizes: dict[int, list[int]] = {}
+    for value, size in (pair for _, survey in found for pair in survey.overlapping):
+        sizes.setdefault(value, []).append(size)
+    if masks := [entry.annotation.paths[0] for entry, survey in found if survey.overlapping]:
+        order = sorted(sizes, key=lambda value: fmean(sizes[value]))
+        names = [classes.get(value, value_name(value)) for value in order]
+        cause = (
+            f"{masks[0]}: the classes {first_few(names, 8)} overlap, in {len(masks):,} of "
+            f"{len(found):,} masks, but a pixel has only one class"
+        )
+        yield which_wins(cause, names)
+
+
+def _undrawn_slices(found: Surveyed) -> Iterator[Problem]:
+    """One small lesion may lie on a single slice, but not most of them, or many in a row."""
+    drawn = [(entry, survey) for entry, survey in found if len(survey.values) > 1]
+    sparse = [(e, s) for e, s in drawn if s.lone_slices and not s.slice_filler]
+    if 2 * len(sparse) > len(drawn) or any(survey.lone_slices > 2 for _, survey in sparse):
+        cause = (
+            f"{sparse[0][0].annotation.paths[0]}: has single drawn slices with empty ones between "
+            f"them, as {len(sparse):,} of {len(found):,} masks have. Were the others not drawn?"
+        )
+        effect = "leave empty slices out of loss and scores"
+        otherwise = "if they really show nothing, use --undrawn background"
+        yield Question(cause, "--undrawn ignore", effect, otherwise)
 
 
 def _mixed_channels(found: Surveyed) -> Iterator[str]:

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
-from capsbench.data.labels.masks import COLOUR, MOST_VALUE, MaskRules, colour_values
+from capsbench.data.labels.rules import MaskRules
+from capsbench.data.labels.values import COLOUR, MOST_VALUE, UNDRAWN, colour_values
 from capsbench.errors import InputError, require, require_between
 from capsbench.files import read_text
 from capsbench.geometry import Spacing
@@ -19,7 +20,9 @@ MOST_CLASSES = 255
 
 
 def mask_value(text: Any) -> Any:
-    """Turn a colour such as '#fa3253' into its mask value. Anything else is kept."""
+    """Turn a colour such as '#fa3253' into its mask value, and -1 too. Anything else is kept."""
+    if re.fullmatch(r"-\d+", str(text)):
+        return MOST_VALUE
     if isinstance(text, str) and re.fullmatch("#[0-9a-fA-F]{6}", text):
         return int(colour_values(np.array([*bytes.fromhex(text[1:])])))
     return text
@@ -41,6 +44,15 @@ class Description:
     modalities: tuple[str, ...] | None = None
     link_near_copies: bool = True
     invert: bool | None = None
+    regions: dict[str, tuple[str, ...]] | None = None
+    segments: dict[str, str] | None = None
+    wins: tuple[str, ...] = ()
+    undrawn: Literal["ignore", "background"] | None = None
+    copy_geometry: bool = False
+    resample: bool = False
+    resize: bool = False
+    folder: str | None = None
+    """Where the images are, if that is not beside this file."""
 
     def __post_init__(self) -> None:
         sizes = self.spacing or ()
@@ -51,6 +63,9 @@ class Description:
             require(self.ignore not in self.foreground, "ignore", "is also among the classes")
             require(not self.threshold, "ignore", "cannot be used with threshold; keep one")
             require(not self.invert, "ignore", "cannot be used with invert; keep one")
+        for name, members in (self.regions or {}).items():
+            require(name and name.isprintable(), "regions", "must each have a printable name")
+            require(members, "regions", f"must list at least one class for {name}")
         if self.classes is not None:
             labelled = "background" not in (name.lower() for name in self.foreground.values())
             require(labelled, "classes", "must have the background at 0; renumber the masks")
@@ -62,14 +77,6 @@ class Description:
                 all(name and name.isprintable() for name in names),
                 "classes",
                 "must each have a printable name",
-            )
-            require(
-                len(names) == 1 or not self.threshold,
-                "threshold",
-                "works with one class only; remove it",
-            )
-            require(
-                len(names) == 1 or not self.invert, "invert", "works with one class only; remove it"
             )
 
     @property
@@ -85,12 +92,18 @@ class Description:
 
     @property
     def rules(self) -> MaskRules:
+        """But for those that depend on the classes."""
+        ignores_undrawn = self.undrawn == "ignore"
         return MaskRules(
-            self.threshold,
-            self.outlines == "fill",
-            self.palette,
-            self.ignore,
+            threshold=self.threshold,
+            fill=self.outlines == "fill",
+            palette=self.palette,
+            ignore=self.ignore or (UNDRAWN if ignores_undrawn else None),
             invert=bool(self.invert),
+            ignores_undrawn=ignores_undrawn,
+            copy_geometry=self.copy_geometry,
+            resample=self.resample,
+            resize=self.resize,
         )
 
 

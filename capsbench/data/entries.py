@@ -1,12 +1,12 @@
 """A scan with its mask and patient as a dataset lists them, and the hashes of their files."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from capsbench.data.formats.decoders import companion_files
+from capsbench.data.formats.decoders import stored_files
 from capsbench.data.labels.annotation import Annotation
 from capsbench.data.scan import ScanFiles
 from capsbench.errors import InputError
@@ -28,17 +28,14 @@ class Entry:
 
 
 def files_digest(stored: ScanFiles | Annotation) -> str:
-    """A hash of the files' bytes, and of the frame's place in them."""
+    """A hash of the files' bytes, and of what each one stands for."""
     # A stack is hashed once for all its frames.
     hashed = _hash_file if stored.frame is None else _hash_stack
     try:
-        return digest([hashed(path) for path in _with_companions(stored.paths)], stored.frame)
+        hashes = [hashed(file) for path in stored.paths for file in stored_files(path)]
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
-
-
-def _with_companions(paths: Iterable[Path]) -> list[Path]:
-    return [file for path in paths for file in (path, *companion_files(path))]
+    return digest(hashes, stored.frame, stored.roles if isinstance(stored, Annotation) else ())
 
 
 def _hash_file(path: Path) -> str:

@@ -1,12 +1,14 @@
 """Find files in folders, and name them."""
 
+import gzip
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from capsbench.data.formats.decoders import is_image, without_suffix
+from capsbench.data.formats.base import decoding
+from capsbench.data.formats.decoders import decoder, format_of, is_image, without_suffix
 from capsbench.data.scan import ScanFiles
 from capsbench.errors import InputError
 
@@ -20,7 +22,7 @@ def natural_order(name: str) -> tuple[str, str]:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """List all files below a folder but hidden ones, following each link once."""
+    """List all files below a folder but hidden ones and unpacked copies, and each link once."""
     found: list[Path] = []
     seen = set()
     for root, folders, files in os.walk(folder, followlinks=True):
@@ -30,11 +32,32 @@ def visible_files(folder: Path) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not _LITTER.fullmatch(name))
         found += (Path(root, name) for name in files if not _LITTER.fullmatch(name))
-    return sorted(filter(Path.is_file, found), key=lambda path: natural_order(str(path)))
+    kept = (path for path in found if path.is_file() and not _is_unpacked_copy(path))
+    return sorted(kept, key=lambda path: natural_order(str(path)))
+
+
+def _is_unpacked_copy(path: Path) -> bool:
+    packed = path.with_name(f"{path.name}.gz")
+    if path.suffix.lower() != ".nii" or not packed.is_file():
+        return False
+    with decoding(packed):
+        if gzip.decompress(packed.read_bytes()) == path.read_bytes():
+            return True
+    raise InputError(f"{path}: differs from {packed.name} beside it; keep only the right one")
 
 
 def image_files(folder: Path) -> list[Path]:
     return list(filter(is_image, visible_files(folder)))
+
+
+def series_by_file(files: Iterable[Path]) -> dict[Path, Path]:
+    """For those of the files that are slices of a DICOM volume, the path of its series."""
+    if not (slices := [file for file in files if format_of(file) == "dicom"]):
+        return {}
+    reader = decoder("dicom_series")
+    series = {file: found for file in slices if (found := reader.series_of(file))}
+    reader.require_one_folder_each(dict.fromkeys(series.values()))
+    return series
 
 
 def stem_within(folder: Path, path: Path) -> str:
@@ -58,7 +81,10 @@ def scan_names(scans: Sequence[ScanFiles]) -> list[str]:
             for name, parts in zip(names, paths, strict=True)
         ]
     named = dict(zip(images, names, strict=True))
-    numbered = [with_frame_number(named[scan.path], scan.frame) for scan in scans]
+    numbered = [
+        with_frame_number(named[scan.path], scan.frame if scan.time is None else scan.time)
+        for scan in scans
+    ]
     for name, count in Counter(numbered).items():
         if count > 1:
             raise InputError(f"two frames would be named '{name}'; rename the file of one")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capsbench.data import checks
-from capsbench.data.cases import Case, Cases, Dataset, Labelling
+from capsbench.data.cases import Case, Cases, Dataset, Labelling, Regions
 from capsbench.data.description import FILE_NAME, MOST_CLASSES
 from capsbench.data.duplicates.near_copies import link_near_copies
 from capsbench.data.duplicates.thumbnails import Thumbnails
@@ -14,13 +14,15 @@ from capsbench.data.folders import natural_order, scan_names
 from capsbench.data.formats.base import HOUNSFIELD
 from capsbench.data.intensities import IntensityScale
 from capsbench.data.labels import classes
+from capsbench.data.labels.annotation import Annotation
+from capsbench.data.labels.names import value_of
 from capsbench.data.questions import Problem, distinct
 from capsbench.data.sources import Source, read_source
 from capsbench.data.survey import Survey, survey_entries
 from capsbench.errors import InputError, refuse_all
 from capsbench.files import Track, silently
 from capsbench.ivus import challenge
-from capsbench.ivus.measures import lumen_number
+from capsbench.ivus.measures import VESSEL, lumen_number
 
 
 class Examined(NamedTuple):
@@ -47,14 +49,14 @@ def examine(source: Source, track: Track) -> Examined:
     if not found:
         return Examined(distinct(problems))
     names = _class_names(source, found, problems)
-    problems += checks.problems_across(found, source.description, bool(source.classes))
+    problems += checks.problems_across(found, source.description, source.classes)
     if problems:
         return Examined(distinct(problems))
     return Examined([], link_near_copies(_dataset(source, found, names), thumbnails))
 
 
 def _class_names(source: Source, found: checks.Surveyed, problems: list[Problem]) -> dict[int, str]:
-    description, names = source.description, source.classes
+    description, names, ignored = source.description, source.classes, source.rules.ignore
     if palettes := list(classes.mixed_palettes(found, description)):
         problems += palettes
         return names
@@ -62,11 +64,11 @@ def _class_names(source: Source, found: checks.Surveyed, problems: list[Problem]
         if found[0][0].annotation.is_contours:
             names = challenge.class_names(source.folder / FILE_NAME, names)
         surveys = [survey for _, survey in found]
-        names = names or classes.infer_classes(source.folder, surveys, description.ignore)
-        problems += classes.stray_values(found, names, description.ignore)
+        names = names or classes.infer_classes(source.folder, surveys, ignored)
+        problems += classes.stray_values(found, names, ignored)
     except InputError as error:
         problems.append(error)
-    if description.ignore and len(names) == MOST_CLASSES:
+    if ignored and len(names) == MOST_CLASSES:
         problems.append(f"{source.folder}: with 'ignore', the limit is 254 classes; merge two")
     return names
 
@@ -76,9 +78,11 @@ def _dataset(source: Source, found: checks.Surveyed, class_names: dict[int, str]
     has_volumes = surveys[0].geometry.is_volume
     labelling = Labelling(
         values=(0, *class_names),
-        ignored_value=description.ignore,
+        ignored_value=source.rules.ignore,
         lumen=None if has_volumes else lumen_number(class_names.values()),
         surface_tolerance=description.surface_tolerance,
+        names=tuple(class_names.values()),
+        regions=_regions(source, class_names),
     )
     names = scan_names([entry.files for entry, _ in found])
     cases = [
@@ -91,7 +95,6 @@ def _dataset(source: Source, found: checks.Surveyed, class_names: dict[int, str]
         name=source.name,
         path=source.path.absolute(),
         cases=Cases(cases),
-        classes=tuple(class_names.values()),
         labelling=labelling,
         simulated=description.simulated,
         has_volumes=has_volumes,
@@ -101,10 +104,27 @@ def _dataset(source: Source, found: checks.Surveyed, class_names: dict[int, str]
     )
 
 
+def _regions(source: Source, classes: dict[int, str]) -> Regions:
+    given = source.description.regions
+    if given is None and lumen_number(classes.values()):
+        given = {VESSEL: tuple(classes.values())}
+    regions = []
+    for name, members in (given or {}).items():
+        if name in classes.values():
+            raise InputError(f"{source.path}: the region '{name}' has a class's name; rename it")
+        values = {value_of(source.path, f"the region {name}", each, classes) for each in members}
+        regions.append((name, tuple(n for n, v in enumerate(classes, start=1) if v in values)))
+    return tuple(regions)
+
+
 def _with_absolute_paths(entry: Entry) -> Entry:
     files = entry.files._replace(paths=tuple(map(Path.absolute, entry.files.paths)))
-    annotation = replace(entry.annotation, paths=tuple(map(Path.absolute, entry.annotation.paths)))
-    return replace(entry, files=files, annotation=annotation)
+    return replace(entry, files=files, annotation=_absolute(entry.annotation))
+
+
+def _absolute(annotation: Annotation) -> Annotation:
+    slices = tuple((file.absolute(), _absolute(part)) for file, part in annotation.slices)
+    return replace(annotation, paths=tuple(map(Path.absolute, annotation.paths)), slices=slices)
 
 
 def _is_ct(source: Source, surveys: list[Survey], channel: int) -> bool:

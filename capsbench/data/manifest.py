@@ -4,13 +4,15 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from capsbench.data.entries import Entry
-from capsbench.data.formats.decoders import count_frames, is_volume
+from capsbench.data.formats.base import SERIES, is_series
+from capsbench.data.formats.decoders import count_frames, decoder, is_volume
 from capsbench.data.labels.annotation import Annotation
-from capsbench.data.labels.masks import is_segmentation
+from capsbench.data.labels.segments import holds_segments
 from capsbench.data.questions import Problem
 from capsbench.data.scan import ScanFiles
 from capsbench.errors import InputError
@@ -24,6 +26,8 @@ SPACING, FRAME = "spacing_mm", "frame"
 OWN_COLUMNS = (*COLUMNS, *CONTOUR_COLUMNS, SPACING, FRAME)
 AND, NO_MASK = "|", "none"
 """What separates several files in one cell, and what stands for an empty mask."""
+NAMED = ": "
+"""What stands between a class's name and its own mask."""
 DELIMITERS = ",;\t|"
 MOST_BYTES = 100_000_000
 MOST_TITLE_ROWS = 20
@@ -43,9 +47,12 @@ def text_of(rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
-def read_manifest(path: Path, problems: list[Problem]) -> list[Entry]:
-    """List the scans of the valid rows, and add the other rows' faults to `problems`."""
-    entries = entries_of(_rows(path, problems), path.parent, problems)
+def read_manifest(path: Path, folder: Path, problems: list[Problem]) -> list[Entry]:
+    """List the scans of the valid rows, and add the other rows' faults to `problems`.
+
+    Its paths start from `folder`.
+    """
+    entries = entries_of(_rows(path, problems), folder, problems)
     if not entries and not problems:
         raise InputError(f"{path}: lists no frames below its header")
     return entries
@@ -63,7 +70,8 @@ def entries_of(
         try:
             listed = _entries(row, folder, frames_in)
             for entry in listed:
-                first = places.setdefault((entry.files.path, entry.files.frame), place)
+                image = next((file for file, _ in entry.annotation.slices), entry.files.path)
+                first = places.setdefault((image, entry.files.frame), place)
                 if first != place:
                     raise ValueError(
                         f"the image is also listed on line {first.rpartition(':')[2]}; "
@@ -79,7 +87,27 @@ def entries_of(
             problems.append(f"{place}: {error}")
         except InputError as error:
             problems.append(str(error))
-    return entries
+    return _with_slices_joined(entries, problems)
+
+
+def _with_slices_joined(entries: list[Entry], problems: list[Problem]) -> list[Entry]:
+    """Make one entry of the rows for each slice of a series."""
+    groups: dict[ScanFiles, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(ScanFiles((entry.files.path,), entry.files.frame), []).append(entry)
+    joined = []
+    for first, *others in groups.values():
+        if any(each.patient != first.patient or not each.annotation.slices for each in others):
+            problems.append(f"{first.files}: list it once, or once for each slice with one patient")
+        elif first.annotation.slices:
+            slices = tuple(pair for each in (first, *others) for pair in each.annotation.slices)
+            paths = tuple(path for _, part in slices for path in part.paths)
+            joined.append(
+                replace(first, annotation=Annotation(paths, slices=slices if paths else ()))
+            )
+        else:
+            joined.append(first)
+    return joined
 
 
 def filled_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -129,42 +157,68 @@ def _entries(row: Row, folder: Path, frames_in: Callable[[Path], int]) -> list[E
         raise ValueError("a cell holds a line break or an invisible character; retype it")
     require_whole_id(row["patient"])
 
-    def paths(*columns: str) -> tuple[Path, ...]:
-        names = (name.strip() for column in columns for name in row[column].split(AND))
-        return tuple(folder / name.replace("\\", "/") for name in names)
-
-    (image, *modalities), is_contours = paths("image"), "mask" not in row
-    files = () if row.get("mask", "").lower() == NO_MASK else paths(*required[1:-1])
-    if {image, *modalities} & set(files):
+    cells = {name: [each.strip() for each in row[name].split(AND)] for name in required[:-1]}
+    annotation = _annotation(cells, folder)
+    given = [_path(folder, cell) for cell in cells["image"]]
+    image, *modalities = images = tuple(map(_usual_path, given))
+    if set(images) & set(annotation.paths):
         raise ValueError("the image and the mask are the same file; correct one of the paths")
-    if is_contours and len(files) != 2:
-        raise ValueError("give exactly one contour file under lumen, and one under vessel")
-    frames = frames_in(image)
-    if any(frames_in(path) != frames for path in modalities):
-        raise ValueError("the image's files hold different numbers of frames")
-    counts = {1} if is_contours else {frames if is_segmentation(f) else frames_in(f) for f in files}
-    if len(counts) > 1:
-        raise ValueError("the masks hold different numbers of frames")
-    masks, frame = max(counts, default=frames), row.get(FRAME, "")
-    is_whole = frames == 1 or is_volume(image)
-    if frames > 1 and is_whole and (frame or masks != frames):
-        raise ValueError(
-            f"the image is a volume of {frames} slices, and needs one mask on the same grid and no "
-            f"frame number; the mask has {masks} slice(s)"
-        )
     spacing = read_spacing(row[SPACING]) if row.get(SPACING) else None
     others = (name for name in row if name and name not in (*required, SPACING, FRAME))
     columns = {name: row[name] for name in others}
-    indices = [None] if is_whole else _frame_indices(frame, frames, masks)
+    entry = Entry(ScanFiles(images, None, spacing), annotation, row["patient"], columns)
+
+    frame = row.get(FRAME, "")
+    if is_series(image) or is_volume(image):
+        if frame:
+            raise ValueError("the image is a volume, which takes no frame number")
+        if given[0].name.endswith(SERIES) and all(map(_is_picture, annotation.paths)):
+            file = given[0].with_name(given[0].name.removesuffix(SERIES))
+            entry = replace(entry, annotation=Annotation((), slices=((file, annotation),)))
+        return [entry]
+    frames = frames_in(image)
+    if any(frames_in(path) != frames for path in modalities):
+        raise ValueError("the image's files hold different numbers of frames")
+    counts = {1}
+    if not annotation.is_contours:
+        counts = {frames if holds_segments(path) else frames_in(path) for path in annotation.paths}
+    if len(counts) > 1:
+        raise ValueError("the masks hold different numbers of frames")
+    masks = max(counts, default=frames)
     return [
-        Entry(
-            ScanFiles((image, *modalities), index, spacing),
-            Annotation(files, index if masks > 1 else None, is_contours),
-            row["patient"],
-            columns,
+        replace(
+            entry,
+            files=entry.files._replace(frame=index),
+            annotation=replace(annotation, frame=index if masks > 1 else None),
         )
-        for index in indices
+        for index in ([None] if frames == 1 else _frame_indices(frame, frames, masks))
     ]
+
+
+def _path(folder: Path, cell: str) -> Path:
+    return folder / cell.replace("\\", "/")
+
+
+def _usual_path(path: Path) -> Path:
+    return decoder("dicom_series").usual_path(path) if is_series(path) else path
+
+
+def _is_picture(mask: Path) -> bool:
+    return not (holds_segments(mask) or is_volume(mask))
+
+
+def _annotation(cells: dict[str, list[str]], folder: Path) -> Annotation:
+    if "mask" not in cells:
+        contours = [*cells["lumen"], *cells["vessel"]]
+        if len(contours) != 2:
+            raise ValueError("give exactly one contour file under lumen, and one under vessel")
+        return Annotation(tuple(_path(folder, cell) for cell in contours), is_contours=True)
+    if AND.join(cells["mask"]).lower() == NO_MASK:
+        return Annotation(())
+    if not all(NAMED in cell for cell in cells["mask"]):
+        return Annotation(tuple(_usual_path(_path(folder, cell)) for cell in cells["mask"]))
+    names, files = zip(*(cell.split(NAMED, 1) for cell in cells["mask"]), strict=True)
+    return Annotation(tuple(_usual_path(_path(folder, file)) for file in files), names=names)
 
 
 def require_whole_id(patient: str) -> None:

@@ -115,4 +115,5 @@ def examples(files: Sequence[Path]) -> str:
         return ", ".join(path.as_posix() for path in files)
     counts = Counter(path.parent for path in files)
     first = {path.parent: path.as_posix() for path in files[::-1]}
-    return f"such as {', '.join(first[folder] for folder, _ in counts.most_common(4))}"
+    shown = [first[folder] for folder, _ in counts.most_common(4)]
+    return f"{', '.join(shown)} and {len(files) - len(shown):,} more"

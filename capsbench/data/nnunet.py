@@ -18,6 +18,8 @@ class Facts(NamedTuple):
     classes: dict[int, str]
     ignore: int | None
     modalities: tuple[str, ...]
+    regions: dict[str, tuple[str, ...]]
+    """The values that each is made of."""
 
 
 def holds_dataset(folder: Path) -> bool:
@@ -46,7 +48,12 @@ def read_facts(folder: Path) -> Facts:
     named |= {int(v): name for v, (_, name) in zip(values, pairs, strict=True) if v.isdecimal()}
     ignore = next((value for value, name in named.items() if name == "ignore"), None)
     classes = {value: name for value, name in sorted(named.items()) if value not in (0, ignore)}
-    return Facts(classes, ignore, modalities)
+    regions = {
+        name: tuple(re.findall(r"\d+", text))
+        for text, (_, name) in zip(values, pairs, strict=True)
+        if not text.isdecimal()
+    }
+    return Facts(classes, ignore, modalities, regions)
 
 
 def by_case(

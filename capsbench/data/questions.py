@@ -1,6 +1,7 @@
 """Problems that only the user can settle, each with the option of `init` that settles it."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from capsbench.errors import InputError
 
@@ -8,8 +9,17 @@ from capsbench.errors import InputError
 class Question(InputError):
     def __init__(self, cause: str, option: str, effect: str, otherwise: str = "") -> None:
         remedy = f"to {effect}, give capsbench init the option {option}"
-        super().__init__("; ".join(filter(None, [cause, remedy, otherwise])))
+        start = f"{cause} T{remedy[1:]}" if cause.endswith("?") else f"{cause}; {remedy}"
+        super().__init__(f"{start}; {otherwise}" if otherwise else start)
         self.cause, self.option = cause, option
+
+
+class Duplicate(InputError):
+    """An image that another patient has too."""
+
+    def __init__(self, cause: str, image: Path) -> None:
+        super().__init__(f"{cause}; remove one")
+        self.cause, self.image = cause, image
 
 
 Problem = str | InputError

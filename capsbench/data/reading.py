@@ -12,10 +12,19 @@ from capsbench.data.scan import Geometry, Scan, ScanFiles
 from capsbench.errors import InputError
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+ONLY_ONE_PLACED = (
+    "only one of the two records slice positions. Save both as NIfTI, NRRD or MetaImage, and name "
+    "a DICOM series by its folder"
+)
 
 
-def scans_in(files: ScanFiles) -> list[ScanFiles]:
-    """The scans that some files hold: one image, one volume, or each of several frames."""
+def scans_in(files: ScanFiles, has_time_points: bool = False) -> list[ScanFiles]:
+    """The scans that some files hold: one image, one volume, or each of several frames.
+
+    A fourth axis holds channels, unless it `has_time_points`.
+    """
+    if has_time_points and (times := decoders.count_time_points(files.path)) > 1:
+        return [files._replace(time=time) for time in range(times)]
     frames = decoders.count_frames(files.path)
     if frames == 1 or decoders.is_volume(files.path):
         return [files]
@@ -24,15 +33,25 @@ def scans_in(files: ScanFiles) -> list[ScanFiles]:
 
 def read_scan(files: ScanFiles) -> Scan:
     """Read a scan. Several files are its modalities, and each adds its channels."""
-    scan, *others = (_read_file(path, files.frame) for path in files.paths)
+    scan, *others = (_read_file(path, files.frame, files.time) for path in files.paths)
     for path, other in zip(files.paths[1:], others, strict=True):
-        decoders.require_same_grid(path, files.path)
-        if other.geometry.shape != scan.geometry.shape:
-            raise InputError(f"{path}: differs in size from {files.path.name}; resize it to match")
+        _require_same_grid(path, other.geometry, files.path, scan.geometry)
     if others:
         pixels = np.concatenate([each.pixels for each in (scan, *others)])
         scan = replace(scan, pixels=pixels, grey=pixels.mean(0))
     return replace(scan, geometry=_with_stated_spacing(scan.geometry, files))
+
+
+def _require_same_grid(path: Path, own: Geometry, first: Path, wanted: Geometry) -> None:
+    if own.grid and wanted.grid and own.grid.cut_like(wanted.grid) != own.grid:
+        raise InputError(
+            f"{path}: lies on another grid than {first.name}: {own.grid}, against {wanted.grid}; "
+            "register it to that image"
+        )
+    if own.shape != wanted.shape:
+        raise InputError(f"{path}: differs in size from {first.name}; resize it to match")
+    if own.is_volume and bool(own.grid) != bool(wanted.grid):
+        raise InputError(f"{path}: cannot be aligned with {first.name}; {ONLY_ONE_PLACED}")
 
 
 def _with_stated_spacing(geometry: Geometry, files: ScanFiles) -> Geometry:
@@ -48,8 +67,8 @@ def _with_stated_spacing(geometry: Geometry, files: ScanFiles) -> Geometry:
     return replace(geometry, spacing=(height, width), aspect=1.0)
 
 
-def _read_file(path: Path, frame: int | None) -> Scan:
-    decoded, geometry = decoders.decode_image(path, frame)
+def _read_file(path: Path, frame: int | None, time: int | None) -> Scan:
+    decoded, geometry = decoders.decode_image(path, frame, time)
     pixels = decoded.pixels if decoded.palette is None else decoded.palette[decoded.pixels]
     if decoded.is_inverted and pixels.dtype.kind == "u":
         pixels = ~pixels

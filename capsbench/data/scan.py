@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from capsbench.data.grid import Grid
 from capsbench.geometry import Spacing
 
 MOST_VOXELS = 2**30
-# Slices that are more than this many times as far apart as pixels count as separate images.
-THICK_SLICES = 2
 
 
 class ScanFiles(NamedTuple):
@@ -24,6 +23,8 @@ class ScanFiles(NamedTuple):
     """Between rows and between columns. It overrides the file's own."""
     default_spacing: Spacing | None = None
     """The same, for a file that has none."""
+    time: int | None = None
+    """Its place in files that hold several time points."""
 
     @property
     def path(self) -> Path:
@@ -31,20 +32,6 @@ class ScanFiles(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.path) if self.frame is None else f"{self.path}, frame {self.frame + 1}"
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Where a NIfTI, NRRD or MetaImage file puts its voxels, in ITK's order of axes: x, y, z."""
-
-    size: tuple[int, ...]
-    spacing: tuple[float, ...]
-    origin: tuple[float, ...]
-    direction: tuple[float, ...]
-    """The 3 x 3 matrix, row by row."""
-    dimensions: int
-    axes: tuple[tuple[int, int], ...]
-    """The file's axis and its sign, for the scan's slices, rows and columns."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +43,7 @@ class Geometry:
     aspect: float = 1.0
     """A pixel's height over its width, where there is no spacing."""
     grid: Grid | None = None
-    """For a file that places its voxels in space. A predicted mask is written on it."""
+    """For a file that places its voxels in the patient."""
 
     @property
     def is_volume(self) -> bool:
@@ -69,10 +56,7 @@ class Geometry:
     @property
     def cut(self) -> str:
         """The anatomical plane of a volume's slices."""
-        if not (self.grid and self.is_volume):
-            return "axial"
-        across = np.reshape(self.grid.direction, (3, 3))[:, self.grid.axes[0][0]]
-        return ("sagittal", "coronal", "axial")[np.abs(across).argmax()]
+        return self.grid.cut if self.grid and self.is_volume else "axial"
 
     @property
     def plane(self) -> tuple[int, ...]:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from PIL import Image
 
 from capsbench.data import manifest, nnunet
-from capsbench.data.description import Description, read_description
+from capsbench.data.description import FILE_NAME, Description, read_description
 from capsbench.data.entries import Entry
 from capsbench.data.formats.base import decoding
-from capsbench.data.formats.decoders import decoder
 from capsbench.data.labels.annotation import Annotation
-from capsbench.data.labels.masks import is_segmentation
+from capsbench.data.labels.names import names_in, segment_classes, value_of
+from capsbench.data.labels.rules import MaskRules
+from capsbench.data.labels.values import UNDRAWN
 from capsbench.data.questions import Problem
 from capsbench.data.scan import ScanFiles
 from capsbench.errors import InputError
@@ -29,10 +30,12 @@ class Source(NamedTuple):
     classes: dict[int, str]
     """Empty unless a file names them."""
     challenge_set: str | None
+    rules: MaskRules
 
     @property
     def folder(self) -> Path:
-        return folder_of(self.path)
+        """Where its images are."""
+        return folder_of(self.path) / (self.description.folder or "")
 
 
 def folder_of(path: Path) -> Path:
@@ -58,13 +61,15 @@ def read_source(
 ) -> Source:
     """`description` and `rows` stand in for a dataset.yaml and a manifest that are not written."""
     require_to_exist(name, path)
-    folder, problems, challenge_set = folder_of(path), list[Problem](), None
-    description, classes = _with_nnunet_facts(folder, description or read_description(folder))
+    problems, challenge_set = list[Problem](), None
+    description = description or read_description(folder_of(path))
+    folder = folder_of(path) / (description.folder or "")
+    description, classes = _with_nnunet_facts(folder, description)
     if rows is not None:
         entries = manifest.entries_of(((str(path / r["image"]), r) for r in rows), path, problems)
     elif path.is_file() or (path / manifest.FILE_NAME).exists():
         listed = path if path.is_file() else path / manifest.FILE_NAME
-        entries = manifest.read_manifest(listed, problems)
+        entries = manifest.read_manifest(listed, folder, problems)
     elif challenge.sets_in(path):
         challenge_set = challenge.choose_set(path, name)
         entries = list(_challenge_entries(path, challenge_set, observer, description))
@@ -78,17 +83,30 @@ def read_source(
             f"{path}: only the IVUS challenge's data has observers; leave observer out"
         )
 
-    rules = description.rules
-    masks = {file for e in entries if not e.annotation.is_contours for file in e.annotation.paths}
-    if segmentations := sorted(filter(is_segmentation, masks)):
-        with decoding(segmentations[0]):
-            classes = classes or decoder("dicom_seg").class_names(segmentations)
-        rules = replace(rules, segments=tuple((label, value) for value, label in classes.items()))
+    classes, rules = _classes_and_rules(folder_of(path), entries, description, classes)
     if rules != Description().rules:
         entries = [replace(e, annotation=replace(e.annotation, rules=rules)) for e in entries]
     if (default := description.spacing) and not challenge_set:
         entries = [replace(e, files=e.files._replace(default_spacing=default)) for e in entries]
-    return Source(name, path, entries, problems, description, classes, challenge_set)
+    return Source(name, path, entries, problems, description, classes, challenge_set, rules)
+
+
+def _classes_and_rules(
+    folder: Path, entries: list[Entry], description: Description, classes: dict[int, str]
+) -> tuple[dict[int, str], MaskRules]:
+    rules = description.rules
+    if names := names_in(entry.annotation for entry in entries):
+        classes, values = segment_classes(folder, names, description, classes)
+        rules = replace(rules, segments=tuple(values.items()))
+    elif classes and (rules.threshold or rules.invert):
+        if len(classes) > 1:
+            key = "threshold" if rules.threshold else "invert"
+            raise InputError(f"{folder / FILE_NAME}: {key} works with one class only; remove it")
+        classes = {255: next(iter(classes.values()))}
+    if any(entry.annotation.slices for entry in entries):
+        rules = replace(rules, ignore=rules.ignore or UNDRAWN)
+    wins = tuple(value_of(folder, "wins", text, classes) for text in description.wins)
+    return classes, replace(rules, wins=wins)
 
 
 def _challenge_entries(
@@ -112,8 +130,7 @@ def _with_nnunet_facts(
         is_overruled = description.threshold or facts.ignore in classes
         ignore = description.ignore or (None if is_overruled else facts.ignore)
         modalities = description.modalities or facts.modalities
-        description = replace(description, ignore=ignore, modalities=modalities)
+        regions = facts.regions if description.regions is None else description.regions
+        description = replace(description, ignore=ignore, modalities=modalities, regions=regions)
         classes = classes or {v: name for v, name in facts.classes.items() if v != ignore}
-    if (description.threshold or description.invert) and len(classes) == 1:
-        classes = {255: next(iter(classes.values()))}
     return description, classes

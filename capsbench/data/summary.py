@@ -7,7 +7,8 @@ from statistics import median
 from typing import Any
 
 from capsbench.data.cases import Dataset
-from capsbench.data.labels.masks import value_name
+from capsbench.data.labels.values import value_name
+from capsbench.errors import first_few
 from capsbench.ivus.challenge import SET_A_SUGGESTED_MM, SETS
 
 MOST_PAIRS_LISTED = 100
@@ -58,8 +59,7 @@ def _tally(values: Iterable[str]) -> dict[str, int]:
 
 
 def _commonest(tally: dict[str, int]) -> str:
-    listed = ", ".join(f"{value} ({count:,})" for value, count in list(tally.items())[:4])
-    return f"{listed} and {len(tally) - 4:,} more" if len(tally) > 4 else listed
+    return first_few([f"{value} ({count:,})" for value, count in tally.items()], 4)
 
 
 def summary_lines(dataset: Dataset, facts: dict[str, Any]) -> Iterator[str]:
@@ -87,6 +87,8 @@ def summary_lines(dataset: Dataset, facts: dict[str, Any]) -> Iterator[str]:
         share, count = facts["pixels"][name] / total, facts["frames_with"][name]
         title = f"Class {name} (value {value_name(value)})"
         yield f"{title}: {share:.2%} of the pixels, in {count:,} {noun}s."
+    for name, members in dataset.labelling.regions:
+        yield f"Region {name}: {' and '.join(dataset.classes[n - 1] for n in members)} together."
     if facts["ignored_pixels"]:
         yield f"Ignored in loss and scores: {facts['ignored_pixels'] / total:.2%} of the pixels."
     for key, words in _NOTES.items():

@@ -1,18 +1,20 @@
 """Decode every case once, and remember what the checks and trial ids need to know of it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from capsbench.data.description import MOST_CLASSES
 from capsbench.data.duplicates.thumbnails import Thumbnails, thumbnails_of
 from capsbench.data.entries import Entry
 from capsbench.data.intensities import Intensities
-from capsbench.data.labels.masks import class_numbers, colour_values, count_values
 from capsbench.data.labels.outlines import is_hollow
+from capsbench.data.labels.undrawn import lone_slices, slice_filler
+from capsbench.data.labels.values import class_numbers, colour_values, count_values
 from capsbench.data.reading import read_scan
 from capsbench.data.scan import Geometry
 from capsbench.errors import InputError
@@ -21,9 +23,11 @@ from capsbench.hashing import digest
 from capsbench.threads import attempt_each
 
 # Raise this when a file would decode differently.
-VERSION = 6
+VERSION = 7
 # A thin ring in fewer of a volume's slices is only where they graze an organ.
 HOLLOW_SLICES = 0.25
+# Stray specks do not make a class several pieces.
+ONE_PIECE = 0.98
 
 
 class Survey(NamedTuple):
@@ -43,6 +47,10 @@ class Survey(NamedTuple):
     """The number of 2 x 2 blocks that each value fills. A blurred edge's values fill few."""
     runs: tuple[tuple[int, ...], ...]
     """For each axis, the number of unbroken runs along it that each value makes."""
+    columns: tuple[tuple[float, float], ...]
+    """The mean and the deviation of each value's columns, as shares of the width."""
+    single_pieces: tuple[int, ...]
+    """In a volume, the values that are all but one connected piece."""
     colours: tuple[int, ...]
     """The colour of each value, if the values are a palette's indices."""
     region_digest: str
@@ -52,6 +60,10 @@ class Survey(NamedTuple):
     """The share of the mask's edge that is not background."""
     contours_cross: bool
     shade: tuple[float, ...]
+    overlapping: tuple[tuple[int, int], ...]
+    lone_slices: int
+    """The drawn slices between empty ones, if most drawn slices are such."""
+    slice_filler: int
 
     @property
     def channels(self) -> int:
@@ -96,6 +108,8 @@ def _survey(
 
     slices = mask.values.reshape(-1, *scan.geometry.plane)
     regions = (slices > 0) & (slices != (entry.annotation.rules.ignore or 0))
+    is_volume = scan.geometry.is_volume
+    lone = lone_slices(regions)[1] if is_volume else 0
     regions = regions[regions.any((1, 2))]
     edges = np.concatenate([regions[:, 0], regions[:, -1], regions[..., 0], regions[..., -1]], 1)
     colours = [] if mask.palette is None else colour_values(mask.palette[values]).tolist()
@@ -111,12 +125,17 @@ def _survey(
         counts=tuple(counts.tolist()),
         solid_counts=tuple((counts - _border_counts(slices, values)).tolist()),
         runs=tuple(_runs(ranks, axis, len(values)) for axis in range(ranks.ndim)),
+        columns=_columns(ranks, len(values)),
+        single_pieces=tuple(_single_pieces(ranks, values.tolist())) if is_volume else (),
         colours=tuple(colours),
         region_digest=_hash(ranks),
         is_hollow=sum(map(is_hollow, regions)) > HOLLOW_SLICES * len(regions),
         marked_edge=float(edges.mean()) if edges.size else 0.0,
         contours_cross=mask.contours_cross,
         shade=mask.shade,
+        overlapping=mask.overlapping,
+        lone_slices=lone,
+        slice_filler=slice_filler(slices) if is_volume else 0,
     )
 
 
@@ -137,6 +156,28 @@ def _runs(ranks: np.ndarray, axis: int, count: int) -> tuple[int, ...]:
     lines = ranks.swapaxes(0, axis)
     ends = np.concatenate([lines[:-1][lines[:-1] != lines[1:]], lines[-1].ravel()])
     return tuple(np.bincount(ends, minlength=count).tolist())
+
+
+def _columns(ranks: np.ndarray, count: int) -> tuple[tuple[float, float], ...]:
+    width = ranks.shape[-1]
+    starts, counts = count * np.arange(width), np.zeros(count * width)
+    for plane in ranks.reshape(-1, *ranks.shape[-2:]):
+        counts += np.bincount((plane + starts).ravel(), minlength=len(counts))
+    shares, places = counts.reshape(width, count), (np.arange(width) + 0.5) / width
+    shares /= shares.sum(0)
+    means = places @ shares
+    deviations = np.sqrt(((places[:, None] - means) ** 2 * shares).sum(0))
+    return tuple(zip(means.round(4).tolist(), deviations.round(4).tolist(), strict=True))
+
+
+def _single_pieces(ranks: np.ndarray, values: list[int]) -> Iterator[int]:
+    from scipy.ndimage import find_objects, label
+
+    for rank, box in enumerate(find_objects(ranks)[:MOST_CLASSES], start=1):
+        region = ranks[box] == rank
+        sizes = np.bincount(label(region, np.ones((3, 3, 3)))[0][region])
+        if sizes.max() >= ONE_PIECE * sizes.sum():
+            yield values[rank]
 
 
 def _ranks(mask: np.ndarray, values: np.ndarray) -> np.ndarray:

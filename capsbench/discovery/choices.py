@@ -8,6 +8,17 @@ from typing import Any, Literal
 from capsbench.data.description import Description, mask_value
 from capsbench.errors import InputError, SettingError
 
+_SAVED_AS_THEY_ARE = (
+    "threshold",
+    "invert",
+    "palette",
+    "wins",
+    "undrawn",
+    "copy_geometry",
+    "resample",
+    "resize",
+)
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -27,6 +38,14 @@ class Choices:
     invert: bool = False
     ignore: str | None = None
     palette: Literal["colours", "indices"] | None = None
+    class_per_file: bool = False
+    slices_as_frames: bool = False
+    segment: tuple[str, ...] = ()
+    wins: tuple[str, ...] = ()
+    undrawn: Literal["ignore", "background"] | None = None
+    copy_geometry: bool = False
+    resample: bool = False
+    resize: bool = False
 
     def __post_init__(self) -> None:
         if self.fill and self.keep_outlines:
@@ -40,9 +59,12 @@ class Choices:
         settings: dict[str, Any] = {}
         if self.fill or self.keep_outlines:
             settings["outlines"] = "fill" if self.fill else "keep"
-        for key in ("threshold", "invert", "palette"):
+        for key in _SAVED_AS_THEY_ARE:
             if value := getattr(self, key):
                 settings[key] = value
+        if self.segment:
+            pairs = (each.partition("=") for each in self.segment)
+            settings["segments"] = {name: to or name for name, _, to in pairs}
         if self.ignore is not None:
             settings["ignore"] = int(self.ignore) if self.ignore.isdecimal() else self.ignore
         return settings
@@ -50,7 +72,14 @@ class Choices:
     @property
     def lists_files(self) -> bool:
         """Whether any option affects which files or columns the manifest lists."""
-        files = (self.images, self.masks, self.exclude, self.unmasked)
+        files = (
+            self.images,
+            self.masks,
+            self.exclude,
+            self.unmasked,
+            self.class_per_file,
+            self.slices_as_frames,
+        )
         return any((*files, self.patient, self.one_file_a_patient, self.table, self.column))
 
     def laid_over(self, description: Description) -> Description:
@@ -71,7 +100,7 @@ class Choices:
         for option in arguments:
             old = changes.get(name := option[2:].replace("-", "_"), getattr(self, name))
             value = True if isinstance(old, bool) else next(arguments)
-            changes[name] = (*old, value) if isinstance(old, tuple) else value
+            changes[name] = tuple(dict.fromkeys([*old, value])) if isinstance(old, tuple) else value
         return replace(self, **changes)
 
     def command(self, data: Path) -> str:

@@ -69,6 +69,11 @@ def _rules(
     image_words, mask_words = ({p: words(file_stem(p)) for p in side} for side in (images, masks))
     yield _varying_parts(image_words), _varying_parts(mask_words)
     yield _without_marks(image_words, mask_words), _without_marks(mask_words, image_words, True)
+    # A mask is named after one of its image's folders.
+    yield (
+        {p: [*map(str.lower, p.parent.parts)] for p in images},
+        {p: [stems[p], *shortened_stems(stems[p])] for p in masks},
+    )
     # A mask is alone in a folder with its image.
     yield {p: [None] for p in images if places[p]}, {p: [None] for p in masks}
 

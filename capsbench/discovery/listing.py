@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 from shlex import join
 from typing import NamedTuple
@@ -19,7 +20,12 @@ from capsbench.errors import InputError
 from capsbench.threads import attempt_each
 
 MOST_TABLES = 20
-_READ_BESIDE = (description.FILE_NAME, description.LABEL_MAP, nnunet.FILE_NAME)
+_READ_BESIDE = (
+    description.FILE_NAME,
+    description.LABEL_MAP,
+    nnunet.FILE_NAME,
+    official_split.NNUNET_FOLDS,
+)
 
 
 class Listing(NamedTuple):
@@ -75,15 +81,27 @@ def list_folder(folder: Path, choices: Choices) -> Listing:
         if is_in_table:
             aliases.append(row["patient"].lower())
     source, parts = _split(folder, pairs, table, lists, known)
+    if any(folds := official_split.by_nnunet_folds(folder, known)):
+        marks = ("test" if part == "test" else fold for fold, part in zip_longest(folds, parts))
+        source, parts = (
+            f"folds of {official_split.NNUNET_FOLDS}",
+            official_split.filled(list(marks)),
+        )
     if parts:
         for row, part in zip(rows, parts, strict=True):
             row[official_split.COLUMN] = part
-        counts = ", ".join(f"{count:,} {part}" for part, count in Counter(parts).items())
+        counts = ", ".join(
+            f"{count:,} in fold {part}" if part.isdecimal() else f"{count:,} {part}"
+            for part, count in sorted(
+                Counter(parts).items(), key=lambda item: item[0].isdecimal() and int(item[0])
+            )
+        )
         notes.append(f"The column {official_split.COLUMN} follows the {source}: {counts}")
     if source == "lists":
         others = [path for path in others if path not in lists]
     if unused := _unused(others, pairs):
         notes.append(f"{len(unused):,} other file(s) are not used: {examples(unused)}")
+    rows = [each for pair, row in zip(pairs, rows, strict=True) for each in _for_slices(pair, row)]
     return Listing(rows, notes, problems, question)
 
 
@@ -123,7 +141,10 @@ def _unused(others: list[Path], pairs: list[Pair]) -> list[Path]:
         path
         for path in others
         if path.name not in _READ_BESIDE
-        and not (path.suffix in (".json", ".raw", ".zraw") and path.with_suffix("") in stems)
+        and not (
+            path.suffix in (".json", ".raw", ".zraw", ".img", ".mat")
+            and path.with_suffix("") in stems
+        )
     ]
 
 
@@ -139,15 +160,22 @@ def _names(folder: Path, pairs: list[Pair]) -> list[str]:
 
 
 def _row(pair: Pair, patient: str) -> Row:
-    def cell(paths: tuple[Path, ...]) -> str:
-        return AND.join(path.as_posix() for path in paths)
-
     if pair.has_contours:
         lumen, vessel = zip(*map(contour_files, pair.masks), strict=True)
-        masks = {"lumen": cell(lumen), "vessel": cell(vessel)}
+        masks = {"lumen": _cell(lumen), "vessel": _cell(vessel)}
     else:
-        masks = {"mask": cell(pair.masks) or manifest.NO_MASK}
-    return {"image": cell(pair.images), **masks, "patient": patient}
+        masks = {"mask": _cell(pair.masks, pair.names) or manifest.NO_MASK}
+    return {"image": _cell(pair.images), **masks, "patient": patient}
+
+
+def _cell(paths: tuple[Path, ...], names: tuple[str, ...] = ()) -> str:
+    starts = [f"{name}{manifest.NAMED}" for name in names] or [""] * len(paths)
+    return AND.join(start + path.as_posix() for start, path in zip(starts, paths, strict=True))
+
+
+def _for_slices(pair: Pair, row: Row) -> list[Row]:
+    """A series with a picture for each slice has a row for each."""
+    return [row | _row(each, row["patient"]) for each in pair.slices] or [row]
 
 
 def _find_table(

@@ -1,5 +1,6 @@
 """Find the split that a dataset's authors made: in a table, in the files' paths, or in lists."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from capsbench.data.naming import known_ending, words
 from capsbench.errors import InputError
 from capsbench.files import read_text
 
-COLUMN = "split"
+COLUMN, NNUNET_FOLDS = "split", "splits_final.json"
 _HEADINGS = {"split", "set", "subset", "partition"}
 _SPELLINGS = {
     "test": "test|testing|eval|evaluation|holdout|ts",
@@ -24,7 +25,7 @@ _PARTS = {
 _LIST_WORD = re.compile(r"lists?|ids?|files?|names?|cases|patients|split|set|data|images?")
 
 Parts = list[str | None]
-"""For each image: train, validation, test, or None if it is not marked."""
+"""For each image: train, validation, test, a fold's number, or None if it is not marked."""
 
 
 def part_of(text: str) -> str | None:
@@ -102,6 +103,26 @@ def by_lists(folder: Path, lists: Sequence[Path], images: Sequence[list[str]]) -
             )
         # Lists for cross-validation have each image in both training and validation.
         parts.append("train" if "train" in found else next(iter(found), None))
+    return parts
+
+
+def by_nnunet_folds(folder: Path, images: Sequence[list[str]]) -> Parts:
+    """The number of the fold that validates each image, from nnU-Net's splits_final.json."""
+    preprocessed = folder.resolve().parent.parent / "nnUNet_preprocessed" / folder.resolve().name
+    places = folder / NNUNET_FOLDS, preprocessed / NNUNET_FOLDS
+    if not (path := next(filter(Path.is_file, places), None)):
+        return []
+    try:
+        folds = [set(map(str.lower, each["val"])) for each in json.loads(read_text(path, 10**8))]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path}: must be a list of folds, each with 'train' and 'val'") from None
+    parts: Parts = []
+    for names in images:
+        numbers = [str(n) for n, fold in enumerate(folds) if not fold.isdisjoint(names)]
+        if len(numbers) > 1:
+            raise InputError(f"{path}: has {names[0]} under 'val' of several folds; keep it in one")
+        part = next(iter(numbers), None)
+        parts.append("validation" if part and len(folds) == 1 else part)
     return parts
 
 

@@ -1,42 +1,24 @@
 """Find each image's masks in a folder of any layout, and say what is left over."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from shlex import join
 from typing import NamedTuple
 
-import numpy as np
-
 from capsbench.data import nnunet
-from capsbench.data.folders import contour_files, visible_files
-from capsbench.data.formats.base import decoding
-from capsbench.data.formats.decoders import (
-    KNOWN_FORMATS,
-    count_frames,
-    decode,
-    decoder,
-    format_of,
-    is_image,
-)
-from capsbench.data.labels.masks import is_segmentation
+from capsbench.data.folders import contour_files, series_by_file, visible_files
+from capsbench.data.formats.base import SERIES
+from capsbench.data.formats.decoders import KNOWN_FORMATS, count_frames, decode, format_of, is_image
+from capsbench.data.labels.segments import holds_segments, identifiers, referenced
+from capsbench.data.labels.values import count_values
 from capsbench.data.naming import examples, masks_among
 from capsbench.data.questions import Problem, Question
-from capsbench.discovery import layouts
+from capsbench.discovery import layouts, several_masks
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.official_split import is_in_test_folder, part_of
-from capsbench.errors import InputError
-
-
-class Pair(NamedTuple):
-    """Paths relative to the dataset's folder."""
-
-    images: tuple[Path, ...]
-    """One for each modality."""
-    masks: tuple[Path, ...]
-
-    @property
-    def has_contours(self) -> bool:
-        return any(mask.suffix == ".txt" for mask in self.masks)
+from capsbench.discovery.pair import Pair
+from capsbench.errors import InputError, first_few
 
 
 class Pairing(NamedTuple):
@@ -62,9 +44,8 @@ def _globbed(folder: Path, files: list[Path], option: str, glob: str) -> set[Pat
 
 
 def _holdings(files: Sequence[Path]) -> str:
-    groups = list(layouts.patterns(files).items())
-    listed = ", ".join(f"{glob} ({len(paths):,})" for glob, paths in groups[:8])
-    return f"which holds {listed} and more" if len(groups) > 8 else f"which holds {listed}"
+    groups = [f"{glob} ({len(paths):,})" for glob, paths in layouts.patterns(files).items()]
+    return f"which holds {first_few(groups, 8)}"
 
 
 def pair_files(folder: Path, choices: Choices) -> Pairing:
@@ -82,9 +63,16 @@ def pair_files(folder: Path, choices: Choices) -> Pairing:
         masks = likely or set(files).difference(*kinds)
     elif not kinds:
         kinds = [_likely_images(folder, files, likely)]
-    in_order = [[path for path in files if path in kind and path not in masks] for kind in kinds]
-    masks -= excluded
-    pairs, problems = _pairs(folder, in_order, [path for path in files if path in masks], excluded)
+    series = {} if choices.slices_as_frames else _series(folder, files)
+    # Pictures are paired with single slices, and all other masks with whole series.
+    pictures = [mask for mask in masks if format_of(folder / mask) not in ("volumes", "dicom")]
+    whole = {} if 2 * len(pictures) > len(masks) else series
+    images = [[path for path in files if path in kind and path not in masks] for kind in kinds]
+    in_order = [_joined(each, whole) for each in images]
+    left_out = set(_joined(excluded, whole))
+    masks = set(_joined(masks, whole)) - left_out
+    ordered_masks = [path for path in _joined(files, whole) if path in masks]
+    pairs, problems = _pairs(folder, in_order, ordered_masks, left_out)
     if (
         problems
         and not choices.masks
@@ -93,12 +81,57 @@ def pair_files(folder: Path, choices: Choices) -> Pairing:
         return Pairing([], every, [], [question])
     if not any(pair.masks for pair in pairs):
         return Pairing([], every, [], [_how_to_pair(folder, files, choices)])
-    pairing = _checked(folder, pairs, problems, [p for p in every if p not in excluded], choices)
+    others = _joined((path for path in every if path not in excluded), whole)
+    pairing = _checked(folder, pairs, problems, others, choices)
+    if not whole:
+        pairing = pairing._replace(pairs=_with_slices_joined(folder, pairing.pairs, series))
     if excluded:
         pairing.notes.append(
             f"{len(excluded):,} file(s) are excluded: {examples(sorted(excluded))}"
         )
     return pairing
+
+
+def _series(folder: Path, files: list[Path]) -> dict[Path, Path]:
+    """The series of each file that is a slice. One in the top folder is named by a file."""
+    series: dict[Path, Path] = {}
+    first: dict[Path, Path] = {}
+    for file, path in series_by_file(folder / file for file in files).items():
+        path = first.setdefault(path, Path(f"{file}{SERIES}")) if path == folder else path
+        series[file.relative_to(folder)] = path.relative_to(folder)
+    return series
+
+
+def _joined(files: Iterable[Path], series: dict[Path, Path]) -> list[Path]:
+    return list(dict.fromkeys(series.get(file, file) for file in files))
+
+
+def _with_slices_joined(folder: Path, pairs: list[Pair], series: dict[Path, Path]) -> list[Pair]:
+    """Make one pair of those whose images are single slices of the same series."""
+    groups: dict[tuple[Path, ...], list[Pair]] = {}
+    for pair in pairs:
+        is_slice = pair.images[0] in series and count_frames(folder / pair.images[0]) == 1
+        images = tuple(_joined(pair.images, series)) if is_slice else pair.images
+        groups.setdefault(images, []).append(pair)
+    joined = []
+    for images, group in groups.items():
+        if images == group[0].images or group[0].has_contours:
+            joined += group
+        else:
+            slices = (
+                p._replace(images=(Path(f"{p.images[0]}{SERIES}"), *images[1:])) for p in group
+            )
+            masks = tuple(mask for pair in group for mask in pair.masks)
+            joined.append(Pair(images, masks, slices=tuple(slices)))
+    return joined
+
+
+def _match(folder: Path, images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, list[Path]]:
+    """A series is matched as if it were one file in its folder."""
+    stand_in = {p: p / "series" if (folder / p).is_dir() else p for p in (*images, *masks)}
+    real = {file: path for path, file in stand_in.items()}
+    found = layouts.match([stand_in[p] for p in images], [stand_in[p] for p in masks])
+    return {real[mask]: [real[image] for image in each] for mask, each in found.items()}
 
 
 def _which_masks(
@@ -115,20 +148,22 @@ def _which_masks(
         if group[0].parent.name
         and len(group) > max(1, len(masks) / 10)
         and used.isdisjoint(group)
-        and all(len(each) == 1 for each in layouts.match(images, group).values())
+        and all(len(each) == 1 for each in _match(folder, images, group).values())
     ]
     if not unmatched:
         return None
     # Beside a folder of annotations, one named mask often holds the field of view.
     globs = [glob for glob in groups if glob in unmatched or used.intersection(groups[glob])]
     globs.sort(key=lambda glob: (groups[glob][0].parent.name == "mask", -len(groups[glob])))
-    cause = f"{folder}: has several kinds of masks: {', '.join(globs[:6])}"
+    cause = f"{folder}: has several kinds of masks: {first_few(globs, 6)}"
     return Question(cause, join(["--masks", globs[0]]), "use the first")
 
 
 def _likely_images(folder: Path, files: list[Path], masks: set[Path]) -> set[Path]:
     """Pick the images. If there is an images/ folder, loose pictures are ignored."""
-    images = {path for path in files if path.suffix != ".txt"} - masks
+    images = {
+        p for p in set(files) - masks if p.suffix != ".txt" and not holds_segments(folder / p)
+    }
     if nnunet.holds_dataset(folder):
         return {path for path in images if path.parts[0] in ("imagesTr", "imagesTs")}
     if any(path.parts[0] == "images" for path in images):
@@ -139,7 +174,7 @@ def _likely_images(folder: Path, files: list[Path], masks: set[Path]) -> set[Pat
 def _likely_masks(folder: Path, files: list[Path]) -> set[Path]:
     if nnunet.holds_dataset(folder):
         return {path for path in files if path.parts[0] in ("labelsTr", "labelsTs")}
-    return masks_among(files) or {path for path in files if is_segmentation(folder / path)}
+    return masks_among(files) or {path for path in files if holds_segments(folder / path)}
 
 
 def _pairs(
@@ -147,7 +182,7 @@ def _pairs(
 ) -> tuple[list[Pair], list[Problem]]:
     """Pair every image with its masks, and report masks that fit no image or several."""
     cases: dict[Path, tuple[Path, ...]] = {image: (image,) for image in kinds[0]}
-    matches = [layouts.match(images, masks) for images in kinds]
+    matches = [_match(folder, images, masks) for images in kinds]
     is_declared = nnunet.holds_dataset(folder)
     is_plain = not is_declared and any(len(m) == 1 for m in matches[0].values())
     if (
@@ -160,7 +195,9 @@ def _pairs(
     problems: list[Problem] = []
     drawn_on = _drawn_on(folder, masks, list(cases)) if len(kinds) == 1 else {}
     for mask in masks:
-        candidates = [each[mask] for each in matches]
+        candidates = [
+            [p for p in each[mask] if p not in excluded] or each[mask] for each in matches
+        ]
         if drawn_on.get(mask):
             for image in drawn_on[mask]:
                 masks_of[image].append(mask)
@@ -182,19 +219,15 @@ def _pairs(
 
 
 def _drawn_on(folder: Path, masks: list[Path], images: list[Path]) -> dict[Path, set[Path]]:
-    """For each DICOM SEG, the images that its header refers to."""
-    if not (segmentations := [mask for mask in masks if is_segmentation(folder / mask)]):
-        return {}
-    seg, by_uid, found = decoder("dicom_seg"), dict[object, set[Path]](), {}
-    for image in (image for image in images if format_of(folder / image) == "dicom"):
-        with decoding(folder / image):
-            for uid in seg.identifiers(folder / image):
+    """For each DICOM SEG or structure set, the images that its header refers to."""
+    uids = {mask: referenced(folder / mask) for mask in masks}
+    by_uid: dict[object, set[Path]] = {}
+    for image in images if any(uids.values()) else ():
+        # A damaged file is reported when it is read.
+        with suppress(InputError):
+            for uid in identifiers(folder / image):
                 by_uid.setdefault(uid, set()).add(image)
-    for mask in segmentations:
-        with decoding(folder / mask):
-            uids = seg.referenced(folder / mask)
-        found[mask] = {image for uid in uids for image in by_uid.get(uid, ())}
-    return found
+    return {mask: {image for uid in uids[mask] for image in by_uid.get(uid, ())} for mask in masks}
 
 
 def _checked(
@@ -219,17 +252,12 @@ def _checked(
     empty = set(bare) if choices.unmasked == "empty" else set()
     pairs = [pair for pair in pairs if pair.masks or pair.images[0] in empty]
     several = [pair for pair in pairs if len(pair.masks) > 1]
-    are_apart = any(len({mask.parent for mask in pair.masks}) > 1 for pair in several)
-    if (are_apart or len(several) > 0.9 * len(pairs)) and not choices.masks:
-        # These are observers or classes, and their union would be neither.
-        globs = list(layouts.patterns(mask for pair in pairs for mask in pair.masks))
-        cause = (
-            f"{folder}: {len(several):,} image(s) each have several masks: {', '.join(globs[:6])}"
-        )
-        otherwise = "to merge them into one class, give --masks once for each"
-        problems.append(Question(cause, join(["--masks", globs[0]]), "use the first", otherwise))
+    if choices.class_per_file:
+        pairs = several_masks.with_class_names(folder, pairs)
+    elif not choices.masks and (question := several_masks.question(folder, pairs, several)):
+        problems.append(question)
     elif several:
-        named = ", ".join(mask.name for mask in several[0].masks)
+        named = first_few([mask.name for mask in several[0].masks], 6)
         notes.append(f"{len(several):,} image(s) have several masks, which are merged: {named}")
     if len({mask.suffix == ".txt" for pair in pairs for mask in pair.masks or [Path()]}) > 1:
         problems.append(f"{folder}: some images have contours and others masks; keep one kind")
@@ -253,7 +281,7 @@ def _how_to_pair(folder: Path, files: list[Path], choices: Choices) -> Problem:
 
     def values(glob: str) -> int:
         path = folder / groups[glob][0]
-        return len(np.unique(decode(path, count_frames(path) // 2).pixels))
+        return len(count_values(decode(path, count_frames(path) // 2).pixels)[0])
 
     masks = min(large, key=values)
     images = [part for glob in large if glob != masks for part in ("--images", glob)]

@@ -8,8 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from shlex import join
 
-from capsbench.data.formats.base import decoding
-from capsbench.data.formats.decoders import decoder, format_of
+from capsbench.data.formats.decoders import patient_id
 from capsbench.data.questions import Problem, Question
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.layouts import layout_folders
@@ -91,9 +90,8 @@ def in_headers(images: Sequence[Path]) -> list[str]:
     for image in images:
         real_id = ""
         # A damaged file is reported when its pixels are read.
-        with suppress(InputError), decoding(image):
-            if format_of(image) == "dicom":
-                real_id = decoder("dicom").patient_id(image)
+        with suppress(InputError):
+            real_id = patient_id(image)
         found.append(f"patient_{numbers.setdefault(real_id, len(numbers) + 1)}" if real_id else "")
     return found
 

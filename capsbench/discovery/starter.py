@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from glob import escape
 from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
@@ -12,14 +13,15 @@ import yaml
 from capsbench.config import schema
 from capsbench.data import description, manifest
 from capsbench.data.cases import Dataset
-from capsbench.data.questions import Question
-from capsbench.data.sources import is_listed
-from capsbench.data.splits.folds import PARTS
-from capsbench.data.splits.settings import DEFAULT_TEST_SHARE
+from capsbench.data.formats.base import SERIES
+from capsbench.data.questions import Duplicate, Problem, Question
+from capsbench.data.sources import folder_of, is_listed
+from capsbench.data.splits.folds import PARTS, with_column_folds
+from capsbench.data.splits.settings import DEFAULT_TEST_SHARE, Split
 from capsbench.data.summary import near_copy_lines
 from capsbench.discovery.choices import Choices
 from capsbench.discovery.examining import Findings, examine_path
-from capsbench.errors import MOST_PROBLEMS_LISTED, InputError, refuse_all
+from capsbench.errors import MOST_PROBLEMS_LISTED, InputError, SettingError, first_few, refuse_all
 from capsbench.files import Track, atomically, read_text
 from capsbench.ivus import challenge
 from capsbench.yamlfile import read_yaml
@@ -73,12 +75,14 @@ _FOLDS_COMMENT = """\
 # once for each fold, and validates on that fold. Add "images: 50" to use only 50 {noun}s for this.
 """
 _ROUND = "{rotate: 180, flip: true}  # a vessel has no up or down"
-_UPRIGHT = "{rotate: 15, flip: false}  # for anatomy with no up or down, use 180 and true"
+_UPRIGHT = "{rotate: 15, flip: auto}  # for anatomy with no up or down, use 180 and true"
 
 
 class Started(NamedTuple):
     written: list[Path]
     notes: list[str]
+    data: Path
+    """The folder of the manifest."""
 
 
 def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Started:
@@ -99,17 +103,19 @@ def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Start
     source, listing, _, dataset = _examine_or_ask(name, data, to, choices, track)
     assert dataset
 
-    texts, notes = {}, []
+    texts, notes, described = {}, [], folder_of(data) / description.FILE_NAME
     if listing:
         texts[data / manifest.FILE_NAME] = manifest.text_of(listing.rows)
         notes += [f"{note}." for note in listing.notes]
     if choices.settings:
-        described = source.folder / description.FILE_NAME
         texts[described] = _description_text(described, choices)
+    if texts and not os.access(folder_of(data), os.W_OK):
+        texts, data = _beside_study(data, source.folder, to, texts)
+        notes.append(f"{source.folder} is read-only, so its manifest is kept beside the study.")
     if to.exists():
         notes.append(f"{to} already exists, and is left as it is. For a new study, add --to FILE.")
     else:
-        texts[to] = _study_text(dataset, to)
+        texts[to] = _study_text(dataset, data, to, notes)
         if not (beside := to.with_name(schema.FILE_NAME)).exists():
             texts[beside] = schema.schema_text()
     counts = f"{len(dataset.cases):,} {dataset.noun}s of {len(dataset.by_patient):,} patients"
@@ -118,7 +124,29 @@ def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Start
         *notes,
         *near_copy_lines(dataset, 5),
     ]
-    return Started([_write(path, text) for path, text in texts.items()], notes)
+    return Started([_write(path, text) for path, text in texts.items()], notes, data)
+
+
+def _beside_study(
+    data: Path, images: Path, to: Path, texts: dict[Path, str]
+) -> tuple[dict[Path, str], Path]:
+    """A manifest and a dataset.yaml that leads to the images, and the new folder for both."""
+    folder, moved = to.with_name(f"{to.stem}-data"), {}
+    if folder.exists():
+        raise InputError(f"{folder}: already exists; give init that folder, or another --to FILE")
+    sources = {
+        manifest.FILE_NAME: data if data.is_file() else data / manifest.FILE_NAME,
+        description.FILE_NAME: folder_of(data) / description.FILE_NAME,
+    }
+    for name, path in sources.items():
+        if path in texts or path.exists():
+            moved[folder / name] = texts.get(path) or read_text(path, manifest.MOST_BYTES)
+    facts = yaml.load(moved.get(folder / description.FILE_NAME, ""), yaml.BaseLoader) or {}
+    facts["folder"] = str(images.absolute())
+    moved[folder / description.FILE_NAME] = yaml.safe_dump(
+        facts, sort_keys=False, allow_unicode=True
+    )
+    return moved, folder
 
 
 def _examine_or_ask(name: str, data: Path, to: Path, choices: Choices, track: Track) -> Findings:
@@ -133,6 +161,10 @@ def _examine_or_ask(name: str, data: Path, to: Path, choices: Choices, track: Tr
         if listing and listing.patient_question:
             problems.append(listing.patient_question)
         new = [each for each in problems if isinstance(each, Question) and each.option not in asked]
+        if listing and not new:
+            # Only now are the patients known, among whom an image may repeat.
+            problems = [_as_question(data, each) for each in problems]
+            new = [p for p in problems if isinstance(p, Question) and p.option not in asked]
         try:
             for question in new:
                 asked[question.option], choices = question, choices.with_options(question.option)
@@ -154,13 +186,20 @@ def _examine_or_ask(name: str, data: Path, to: Path, choices: Choices, track: Tr
     lines = [
         f"{data}: nothing is written yet",
         *map(str, asked.values()),
-        *faults[:MOST_PROBLEMS_LISTED],
+        *filter(None, [first_few(faults, MOST_PROBLEMS_LISTED, "\n  ")]),
     ]
     raise InputError(
         "\n  ".join(lines)
         + f"\n{ending} command uses the first suggestion for each question. Check that they are "
         f"right for your data, then run it:\n  {command}"
     )
+
+
+def _as_question(data: Path, problem: Problem) -> Problem:
+    if not isinstance(problem, Duplicate):
+        return problem
+    glob = escape(problem.image.relative_to(data).as_posix().removesuffix(SERIES))
+    return Question(problem.cause, f"--exclude {quote(glob)}", "leave the first of them out")
 
 
 def _description_text(path: Path, choices: Choices) -> str:
@@ -182,7 +221,7 @@ def _description_text(path: Path, choices: Choices) -> str:
         )
     if text and not text.endswith("\n"):
         text += "\n"
-    return text + yaml.safe_dump(added) if added else text
+    return text + yaml.safe_dump(added, allow_unicode=True, sort_keys=False) if added else text
 
 
 def _write(path: Path, text: str) -> Path:
@@ -199,6 +238,21 @@ def _more_training(dataset: Dataset) -> str:
     return ""
 
 
+def _folds_text(dataset: Dataset, notes: list[str]) -> str | None:
+    """For a dataset that has folds of its own, unless they would leak."""
+    if not any(case.columns.get("split", "").isdecimal() for case in dataset.cases):
+        return None
+    try:
+        split = with_column_folds(dataset, Split(column="split"))
+    except SettingError as error:
+        notes.append(f"The dataset's own folds are not used, because the {error}.")
+        return None
+    if split.test == "all":
+        comment = f"{_OFFICIAL_COMMENT}# Each of its folds is tested in turn.\n"
+        return f"{comment}split: {{column: split, folds: {split.count}, test: all}}"
+    return f"{_OFFICIAL_COMMENT}split: {{column: split, folds: {split.count}}}"
+
+
 def _split_text(dataset: Dataset, patients: int) -> str:
     """The study's `split` under its comment. A dataset's own split is used if it has one."""
     parts: dict[str | None, set[str]] = {"test": set(), "validation": set()}
@@ -206,6 +260,9 @@ def _split_text(dataset: Dataset, patients: int) -> str:
         parts.setdefault(PARTS.get(case.columns.get("split", "").lower()), set()).add(case.group)
     keys, comment = [], _FOLDS_COMMENT.format(noun=dataset.noun)
     test = len(parts["test"]) or max(1, round(DEFAULT_TEST_SHARE * patients))
+    has_folds = any(case.columns.get("split", "").isdecimal() for case in dataset.cases)
+    if has_folds:
+        parts["test"], test = set(), max(1, round(DEFAULT_TEST_SHARE * patients))
     if parts["test"] or parts["validation"]:
         keys.append("column: split")
         comment = _OFFICIAL_COMMENT + comment
@@ -221,7 +278,7 @@ def _split_text(dataset: Dataset, patients: int) -> str:
     return f"{comment}split: {{{', '.join(keys)}}}"
 
 
-def _study_text(dataset: Dataset, to: Path) -> str:
+def _study_text(dataset: Dataset, folder: Path, to: Path, notes: list[str]) -> str:
     patients = len({case.group for case in dataset.cases})
     if patients < 2:
         raise InputError(
@@ -229,7 +286,7 @@ def _study_text(dataset: Dataset, to: Path) -> str:
             "another, but this data has one (patients who share near-copies of an image count as "
             "one)"
         )
-    path = Path(os.path.relpath(dataset.path, to.absolute().parent)).as_posix()
+    path = Path(os.path.relpath(folder, to.absolute().parent)).as_posix()
     data = json.dumps(f"./{path}" if path in challenge.SETS else path, ensure_ascii=False)
     if len(challenge.sets_in(dataset.path)) > 1:
         data = (
@@ -244,6 +301,6 @@ def _study_text(dataset: Dataset, to: Path) -> str:
         more=_more_training(dataset),
         patients=patients,
         data=data,
-        split=_split_text(dataset, patients),
+        split=_folds_text(dataset, notes) or _split_text(dataset, patients),
         augment=_ROUND if dataset.labelling.lumen else _UPRIGHT,
     )

@@ -7,6 +7,8 @@ import numpy as np
 
 from capsbench.geometry import RegionPair, filled
 
+VESSEL = "vessel"
+
 
 def lumen_number(classes: Iterable[str]) -> int | None:
     """The lumen's class number, if the classes are `lumen` and a wall, plaque or media."""

@@ -9,53 +9,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsbench.geometry import RegionPair, Spacing
+from capsbench.data.cases import Labelling
+from capsbench.geometry import RegionPair, Spacing, union, without_ignored
 from capsbench.ivus import measures as ivus
 
 # Raise this when a metric's definition changes.
-METRICS_VERSION = 3
+METRICS_VERSION = 4
 DEFAULT_METRICS = ("dice", "hd", "ahd")
 TOLERATED_PIXELS = 2
-VESSEL = "vessel"
+
+
+Classes = tuple[int, ...]
+"""What is scored: the number of one class, or those of a region's classes."""
 
 
 class MaskPair:
-    """A frame's or volume's predicted and true class numbers. `lumen` is that class's in IVUS."""
+    """A frame's or volume's predicted and true class numbers."""
 
     def __init__(
-        self,
-        predicted: np.ndarray,
-        true: np.ndarray,
-        spacing: Spacing,
-        lumen: int | None = None,
-        tolerance: float | None = None,
+        self, predicted: np.ndarray, true: np.ndarray, spacing: Spacing, labelling: Labelling
     ) -> None:
-        self._masks, self._spacing, self.lumen = (predicted, true), spacing, lumen
-        self._tolerance = TOLERATED_PIXELS * min(spacing) if tolerance is None else tolerance
-        self._regions: dict[int, RegionPair] = {}
+        self._masks = without_ignored(predicted, true, labelling.classes)
+        self._ignored = true == labelling.classes if true.max() == labelling.classes else None
+        self._spacing, self._tolerance = spacing, labelling.surface_tolerance
+        self.lumen = (labelling.lumen,) if labelling.lumen else ()
+        self._regions: dict[Classes, RegionPair] = {}
 
-    def region(self, label: int) -> RegionPair:
-        if label not in self._regions:
+    def region(self, classes: Classes) -> RegionPair:
+        if classes not in self._regions:
             # Only the lumen is asked for again, and many large regions would fill the memory.
             self._regions = {k: pair for k, pair in self._regions.items() if k == self.lumen}
-            predicted, true = (mask == label for mask in self._masks)
-            self._regions[label] = RegionPair(predicted, true, self._spacing, self._tolerance)
-        return self._regions[label]
+            self._regions[classes] = self._pair(*(union(mask, classes) for mask in self._masks))
+        return self._regions[classes]
 
     @cached_property
     def vessel(self) -> RegionPair:
-        predicted, true = map(ivus.vessel, self._masks)
-        return RegionPair(predicted, true, self._spacing)
+        return self._pair(*map(ivus.vessel, self._masks))
+
+    def _pair(self, predicted: np.ndarray, true: np.ndarray) -> RegionPair:
+        usual = TOLERATED_PIXELS * min(self._spacing)
+        tolerance = usual if self._tolerance is None else self._tolerance
+        return RegionPair(predicted, true, self._spacing, tolerance, self._ignored)
 
 
 RegionScore = Callable[[RegionPair], float | None]
-Score = Callable[[MaskPair, int], float | None]
+Score = Callable[[MaskPair, Classes], float | None]
 
 
 class Metric(NamedTuple):
     title: str
     score: Score
-    """Of one class, by its number. None leaves the frame out of the means."""
+    """None leaves the frame out of the means."""
     meaning: str = ""
     is_distance: bool = False
     higher_is_better: bool = False
@@ -66,7 +70,7 @@ class Metric(NamedTuple):
     def subjects(self, classes: Sequence[str]) -> dict[str, str]:
         """By class, what its value measures, where that is not the class itself."""
         if self.measures_vessel and (lumen := ivus.lumen_number(classes)):
-            return {name: VESSEL for name in classes if name != classes[lumen - 1]}
+            return {name: ivus.VESSEL for name in classes if name != classes[lumen - 1]}
         return {}
 
     def heading(self, unit: str) -> str:
@@ -98,6 +102,11 @@ def _unless_empty(score: RegionScore, missed: RegionScore) -> RegionScore:
     return scored
 
 
+def _of_edges(score: RegionScore) -> RegionScore:
+    """A region that ignored pixels surround has no boundary, and no such score."""
+    return lambda pair: score(pair) if pair.has_edges else None
+
+
 def overlap(title: str, score: RegionScore, meaning: str = "") -> Metric:
     """A metric from 0 to 1, where a miss gets 0."""
     scored = _unless_empty(score, lambda pair: 0.0)
@@ -111,12 +120,12 @@ def distance(title: str, score: RegionScore, meaning: str) -> Metric:
 
 
 def _of_class(score: RegionScore) -> Score:
-    return lambda masks, label: score(masks.region(label))
+    return lambda masks, classes: score(masks.region(classes))
 
 
 def _of_lumen_and_vessel(title: str, score: RegionScore, meaning: str, **kind: bool) -> Metric:
-    def scored(masks: MaskPair, label: int) -> float | None:
-        return score(masks.region(label) if label == masks.lumen else masks.vessel)
+    def scored(masks: MaskPair, classes: Classes) -> float | None:
+        return score(masks.region(classes) if classes == masks.lumen else masks.vessel)
 
     meaning += " of the lumen and of the vessel, which is the lumen and the wall together"
     return Metric(title, scored, meaning, needs_ivus=True, measures_vessel=True, **kind)
@@ -124,9 +133,9 @@ def _of_lumen_and_vessel(title: str, score: RegionScore, meaning: str, **kind: b
 
 def _of_wall(score: Callable[[RegionPair, RegionPair, RegionPair], float | None]) -> Score:
     """`score` gets the wall, the lumen and the vessel."""
-    return lambda masks, label: (
-        score(masks.region(label), masks.region(masks.lumen), masks.vessel)
-        if masks.lumen and label != masks.lumen
+    return lambda masks, classes: (
+        score(masks.region(classes), masks.region(masks.lumen), masks.vessel)
+        if masks.lumen and classes != masks.lumen
         else None
     )
 
@@ -159,17 +168,17 @@ METRICS = {
     ),
     "hd95": distance(
         "HD95",
-        lambda pair: max(np.percentile(distances, 95) for distances in pair.between_edges),
+        _of_edges(lambda pair: max(np.percentile(each, 95) for each in pair.between_edges)),
         "the 95th-percentile distance between boundaries",
     ),
     "assd": distance(
         "ASSD",
-        lambda pair: np.concatenate(pair.between_edges).mean(),
+        _of_edges(lambda pair: np.concatenate(pair.between_edges).mean()),
         "the mean distance between boundaries",
     ),
     "nsd": overlap(
         "NSD",
-        _surface_dice,
+        _of_edges(_surface_dice),
         "normalised surface Dice: the share of both boundaries within a tolerance of the other",
     ),
     "ivus_jaccard": _of_lumen_and_vessel(
@@ -180,7 +189,7 @@ METRICS = {
     ),
     "ivus_hd": _of_lumen_and_vessel(
         "IVUS HD",
-        _unless_empty(_contour_distance, lambda pair: pair.diagonal),
+        _unless_empty(_of_edges(_contour_distance), lambda pair: pair.diagonal),
         "the Hausdorff distance between contours",
         is_distance=True,
     ),
@@ -207,10 +216,12 @@ def metric_names(needs_ivus: bool) -> list[str]:
     return [name for name, metric in METRICS.items() if metric.needs_ivus == needs_ivus]
 
 
-def score_class(masks: MaskPair, label: int) -> dict[str, float | None]:
+def score_class(
+    masks: MaskPair, classes: Classes, is_region: bool = False
+) -> dict[str, float | None]:
     """Every metric that the data allows."""
     return {
-        name: metric.score(masks, label)
+        name: metric.score(masks, classes)
         for name, metric in METRICS.items()
-        if masks.lumen or not metric.needs_ivus
+        if not metric.needs_ivus or (masks.lumen and not is_region)
     }

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from capsbench.data.cases import Case, Cases
-from capsbench.geometry import without_ignored
 from capsbench.hashing import digest
 from capsbench.metrics.definitions import (
     METRICS,
@@ -41,14 +40,12 @@ def frame_columns() -> list[str]:
 
 
 def score_case(predicted: np.ndarray, true: np.ndarray, case: Case) -> Iterator[dict[str, Any]]:
-    """A row for each class."""
+    """A row for each class, and then for each region."""
     geometry, labelling = case.geometry, case.labelling
-    predicted, true = without_ignored(predicted, true, labelling.classes)
-    spacing = geometry.spacing or (geometry.aspect, 1)
-    masks = MaskPair(predicted, true, spacing, labelling.lumen, labelling.surface_tolerance)
-    for label in range(1, labelling.classes):
-        missed = masks.region(label).missed
-        yield {"class_number": label, "missed": missed, **score_class(masks, label)}
+    masks = MaskPair(predicted, true, geometry.spacing or (geometry.aspect, 1), labelling)
+    for number, (_, classes) in enumerate(labelling.scored, start=1):
+        scores = score_class(masks, classes, is_region=number >= labelling.classes)
+        yield {"class_number": number, "missed": masks.region(classes).missed, **scores}
 
 
 def stored_scores(
@@ -74,7 +71,8 @@ def stored_scores(
     return scores
 
 
-def mean_dice(scores: pl.DataFrame) -> float:
-    """Over frames and then classes, as training's validation takes it."""
+def mean_dice(scores: pl.DataFrame, classes: int) -> float:
+    """Over frames and then classes, as training's validation takes it. Regions do not count."""
+    scores = scores.filter(pl.col("class_number") < classes)
     by_class = scores.group_by("class_number", maintain_order=True).agg(pl.mean("dice"))
     return fmean(by_class["dice"].drop_nulls().to_list() or [0])

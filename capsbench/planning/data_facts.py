@@ -49,4 +49,5 @@ def data_summary(dataset: Dataset, is_built_in: bool) -> DataSummary:
         noun=dataset.noun,
         modalities=modality_marks(dataset.cases[0].files.paths),
         channels=dataset.channels,
+        regions=dict(dataset.labelling.regions),
     )

@@ -10,7 +10,7 @@ from capsbench.config.spec import Cell, FurtherTest
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.manifest import column_name
 from capsbench.data.splits.exposure import Exposure
-from capsbench.data.splits.folds import Fold, marked_for_testing, split_dataset
+from capsbench.data.splits.folds import Fold, marked_for_testing, split_dataset, with_column_folds
 from capsbench.data.splits.settings import Split
 from capsbench.data.splits.subsets import matching
 from capsbench.errors import SettingError, require
@@ -43,7 +43,8 @@ class Designs:
         if test := cell.further_test:
             exposure = self._exposure_through_transfers(folds)
             with cell.document.locating((), "also_test", test.name):
-                tested_on, split = self.offered(test), replace(cell.split, run_folds=None)
+                tested_on = self.offered(test)
+                split = replace(with_column_folds(folds[0].dataset, cell.split), run_folds=None)
                 folds = self._with_further_test(tuple(folds), tested_on, split, exposure)
         return [
             Design(fold, tested_on, source) for fold, source in zip(folds, sources, strict=True)
@@ -57,7 +58,15 @@ class Designs:
         with cell.document.locating():
             dataset = self._matching(self._datasets[cell.header.data], cell.where)
         with cell.document.locating((), "split"):
-            return self._split(dataset, cell.split)
+            folds = self._split(dataset, cell.split)
+        if cell.stage and folds[0].design == "cross_validation":
+            cause = (
+                "cannot be used with cross-validation, such as 'test: all', because a stage's "
+                "winner would be chosen on patients that other folds are tested on; use one fixed "
+                "test set"
+            )
+            raise cell.document.error(["stages"], cause)
+        return folds
 
     def _source_folds(self, cell: Cell, folds: list[Fold]) -> list[Fold | None]:
         """The source's fold of each number, without anyone who validates or tests the target's."""
@@ -78,7 +87,12 @@ class Designs:
                         "or tests on them)"
                     )
                 raise cell.document.error(["transfer", "from", "split", error.key], cause) from None
-            sources.append(next(each for each in candidates if each.index == fold.index))
+            if not (same := [each for each in candidates if each.index == fold.index]):
+                cause = (
+                    f"has no fold {fold.index}; give the study's split and this one the same folds"
+                )
+                raise cell.document.error(["transfer", "from", "split"], cause)
+            sources.append(same[0])
         return sources
 
     def _exposure_through_transfers(self, folds: list[Fold]) -> Exposure:

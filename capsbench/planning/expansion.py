@@ -15,6 +15,7 @@ from capsbench.errors import refuse_all
 from capsbench.hashing import digest
 from capsbench.planning.designs import Design, Designs
 from capsbench.planning.inputs import (
+    require_same_channels,
     require_same_scale,
     require_viewable,
     resolve_inputs,
@@ -68,8 +69,8 @@ class Expander:
         designs = self.designs.of(cell)
         for method in cell.methods:
             if method.outside:
-                for fold, *_ in designs:
-                    masks = self._outside_masks(method.outside.predictions, fold)
+                for fold, tested_on, _ in designs:
+                    masks = self._outside_masks(method.outside.predictions, fold, tested_on)
                     yield Entry(method.name, "", masks, fold)
             for candidate, setup in method.candidates.items():
                 with cell.document.locating((), "methods", method.name):
@@ -95,6 +96,7 @@ class Expander:
             trial = self._trial(setup, setup.source_train, seed, source, unit)
             yield trial, source, None
             with cell.document.locating((), "transfer", "from"):
+                require_same_channels(source.dataset, fold.dataset)
                 self._require_same_scale(
                     source.train, fold.train, fold.dataset.name, trial.normalisations
                 )
@@ -109,6 +111,7 @@ class Expander:
         )
         if (test := cell.further_test) and design.tested_on.whole is not fold.dataset.whole:
             with cell.document.locating((), "also_test", test.name):
+                require_same_channels(fold.dataset, design.tested_on)
                 self._require_same_scale(fold.train, fold.test, test.data, trial.normalisations)
         yield trial, fold, setup.evaluate
 
@@ -144,9 +147,9 @@ class Expander:
             self._require_viewable(cases, dataset, trial.view, trial.sampling, self._datasets)
         return trial
 
-    def _outside_masks(self, name: str, fold: Fold) -> OutsideMasks:
+    def _outside_masks(self, name: str, fold: Fold, dataset: Dataset) -> OutsideMasks:
         folder = Path(str(self._predictions[name]).replace("{fold}", str(fold.index)))
-        found = {case.name: self._mask_folder(folder).mask_of(case) for case in fold.test}
+        found = {c.name: self._mask_folder(folder, dataset.whole).mask_of(c) for c in fold.test}
         problems = [
             f"{folder}: has no mask for the test frame {case}; add one with that name"
             for case, mask in found.items()

@@ -8,10 +8,11 @@ from capsbench.config.spec import Setup
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.intensities import scale_mismatch, scales_of
 from capsbench.errors import SettingError, require
+from capsbench.planning.layout import choose_evaluation, choose_flip
 from capsbench.planning.resolution import choose_resolution
 from capsbench.preparation.neighbours import foreign_neighbour, with_neighbours
 from capsbench.preparation.sampling import Sampling
-from capsbench.preparation.view import View
+from capsbench.preparation.view import View, channel_misfit
 from capsbench.training.settings import Train
 
 
@@ -23,7 +24,7 @@ def resolve_resolution(
     That keeps the modes alike. Returns each choice with its reason, too.
     """
     train, dims, spacing, reasons = choose_resolution(setup.train, setup.model, cases, dataset)
-    model = replace(setup.model, dims=dims)
+    model, train = replace(setup.model, dims=dims), choose_flip(train, cases, reasons)
     if spacing:
         model = model.for_patch(train.shape, spacing)
     if strides := getattr(model, "strides", None):
@@ -34,9 +35,11 @@ def resolve_resolution(
     if setup.source_train and setup.fine_train:
         source = choose_resolution(setup.source_train, model, cases, dataset)
         fine = choose_resolution(setup.fine_train, model, cases, dataset)
-        setup = replace(setup, source_train=source.train, fine_train=fine.train)
         reasons = source.reasons | {k: v for k, v in reasons.items() if k in ("dims", "strides")}
-    return replace(setup, model=model, train=train), reasons
+        first, second = (choose_flip(each.train, cases, reasons) for each in (source, fine))
+        setup = replace(setup, source_train=first, fine_train=second)
+    evaluate = choose_evaluation(setup.evaluate, train, cases, reasons)
+    return replace(setup, model=model, train=train, evaluate=evaluate), reasons
 
 
 def resolve_inputs(
@@ -93,7 +96,7 @@ def _require_alike_modes(
 def require_viewable(
     cases: Cases, dataset: Dataset, view: View, sampling: Sampling, others: Iterable[Dataset]
 ) -> None:
-    """Check the grid and the channels, and that no frame has another patient's as its neighbour."""
+    """Check the grid, and that no frame has another patient's as its neighbour."""
     for case in cases:
         if misfit := sampling.misfit(case.geometry):
             remedy = "set another spacing, or a size for whole 2D frames, under train"
@@ -102,9 +105,6 @@ def require_viewable(
             raise SettingError(
                 "spacing", f"cannot be used, because {case.files} {misfit}; {remedy}"
             )
-    is_grey_for_colour = (dataset.channels, view.channels) == (1, 3)
-    cause = f"has {dataset.channels} channels, but the network is trained on {view.channels}"
-    require(view.channels in (1, dataset.channels) or is_grey_for_colour, "data", cause)
     if not view.context or dataset.has_volumes:
         return
     # Another of the study's manifests may list a file that this one does not.
@@ -119,6 +119,11 @@ def require_viewable(
         "consecutive numbers"
     )
     require(any(len(set(each)) > 1 for each in frames), "context", cause)
+
+
+def require_same_channels(trained: Dataset, given: Dataset) -> None:
+    if misfit := channel_misfit(given.channels, trained.channels, given.has_volumes):
+        raise SettingError("data", f"cannot be used, because {given.name} {misfit}")
 
 
 def require_same_scale(trained: Cases, given: Cases, name: str, kinds: tuple[str, ...]) -> None:

@@ -33,5 +33,7 @@ class Inventory:
         if validation.id not in self._native_dice:
             files = self._store.evaluation(validation.trial_id, validation.id)
             scores = stored_scores(files, validation.cases, keep=False)
-            self._native_dice[validation.id] = mean_dice(scores)
+            self._native_dice[validation.id] = mean_dice(
+                scores, validation.cases[0].labelling.classes
+            )
         return self._native_dice[validation.id]

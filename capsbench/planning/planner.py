@@ -158,10 +158,14 @@ class _Planner:
         )
         self._plan.cells.append(comparison)
         contests: dict[tuple[str, int], dict[str, list[PlannedTrial]]] = {}
+        setups = {method.name: method.candidates for method in cell.methods}
         for entry in self._expander.entries(cell):
             is_contested = bool(cell.stage or entry.candidate)
             comparison.trials.append(planned := self._enter(entry, comparison, is_contested))
             self._note_resolution(entry, comparison)
+            if isinstance(entry.source, Trial):
+                asked = setups[entry.method][entry.candidate].evaluate
+                self._validation_kinds[planned] = _validated_by(entry.source.train, asked)
             dataset = entry.fold.dataset
             if not entry.evaluate:
                 withheld = len(dataset.whole.by_patient) - len(dataset.by_patient)
@@ -225,7 +229,6 @@ class _Planner:
         if trial:
             planned.frozen_params = trial.frozen_params
             planned.recipe, planned.lineage = trial.train.recipe, trial.lineage
-            self._validation_kinds[planned] = _validated_by(trial.train, entry.evaluate)
             backlog.trials.setdefault(trial.id, trial)
             if guess := getattr(trial.model, "guessed_output", None):
                 self._warn(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsbench.data.cases import Cases, Dataset
-from capsbench.data.scan import THICK_SLICES
+from capsbench.data.grid import THICK_SLICES
 from capsbench.errors import require
 from capsbench.models.base import Model
 from capsbench.planning.measuring import Measurements, measure

@@ -18,7 +18,7 @@ from capsbench.preparation.view import View
 from capsbench.training.settings import Loss, Train
 
 # Raise this when the same settings would train a different network.
-NUMERICS_VERSION = 2
+NUMERICS_VERSION = 3
 # The fixed cost of a step, as the arithmetic that would take as long.
 STEP_OVERHEAD_FLOP = 200_000_000
 

@@ -18,9 +18,8 @@ from capsbench.prediction.trained import TrainedModel
 from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.windows import VOXELS_AT_ONCE
 from capsbench.training.segmenter import Segmenter
-from capsbench.training.settings import Flip
 
-MIRRORS: dict[Flip, list[tuple[int, ...]]] = {
+MIRRORS: dict[object, list[tuple[int, ...]]] = {
     False: [],
     "horizontal": [(-1,)],
     "vertical": [(-2,)],

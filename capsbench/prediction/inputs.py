@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from capsbench.data import manifest
-from capsbench.data.folders import image_files, scan_names
+from capsbench.data.folders import image_files, scan_names, series_by_file
 from capsbench.data.formats.decoders import KNOWN_FORMATS
 from capsbench.data.intensities import Intensities, scale_mismatch
-from capsbench.data.labels.masks import is_segmentation, looks_like_mask
+from capsbench.data.labels.masks import looks_like_mask
+from capsbench.data.labels.segments import holds_segments
 from capsbench.data.naming import by_modality, examples, possible_masks
 from capsbench.data.reading import read_scan, scans_in
 from capsbench.data.scan import ScanFiles
@@ -18,6 +19,7 @@ from capsbench.prediction.ensemble import Ensemble, PreparedScan
 from capsbench.prediction.surroundings import Surroundings
 from capsbench.preparation.neighbours import foreign_neighbour, with_neighbours
 from capsbench.preparation.reading import read_view
+from capsbench.preparation.view import channel_misfit
 from capsbench.store.plan import DataSummary
 from capsbench.threads import attempt_each
 from capsbench.training.examples import CPU_BYTES
@@ -59,12 +61,17 @@ class Inputs:
         files = image_files(folder) if folder.is_dir() else [folder]
         if not files:
             raise InputError(f"{folder}: holds no {KNOWN_FORMATS} file")
+        if self._data.noun == "volume":
+            series = series_by_file(files)
+            files = list(dict.fromkeys(series.get(file, file) for file in files))
         is_mask = self._mask_test(folder, files)
+        has_time_points = self._data.channels == max(1, len(self._data.modalities))
 
         def checked_scans(paths: tuple[Path, ...]) -> list[ScanFiles]:
             if is_mask(paths[0]):
                 return []
-            scans = [self._surroundings.with_spacing(each) for each in scans_in(ScanFiles(paths))]
+            found = scans_in(ScanFiles(paths), has_time_points)
+            scans = list(map(self._surroundings.with_spacing, found))
             for scan in scans:
                 self._check(scan)
             return scans
@@ -84,19 +91,17 @@ class Inputs:
 
     def _mask_test(self, folder: Path, files: Sequence[Path]) -> Callable[[Path], bool]:
         """Without a manifest to tell the masks, a name alone may mislead, as t1_post does."""
-        if not folder.is_dir():
-            return lambda file: False
+        if not folder.is_dir() or folder in files:
+            return lambda file: file != folder and folder.is_dir() and holds_segments(file)
         if (folder / manifest.FILE_NAME).exists():
             return self._surroundings.lists_as_mask
         named = {folder / mask for mask in possible_masks([f.relative_to(folder) for f in files])}
-        return lambda file: is_segmentation(file) or (file in named and looks_like_mask(file))
+        return lambda file: holds_segments(file) or (file in named and looks_like_mask(file))
 
     def _check(self, files: ScanFiles) -> None:
         scan = read_scan(files)
-        found, wanted = len(scan.pixels), self._data.channels
-        # Grey and colour can stand in for each other.
-        if found != wanted and ({found, wanted} != {1, 3} or scan.geometry.is_volume):
-            raise InputError(f"{files.path}: has {found} channels, but the training data {wanted}")
+        if misfit := channel_misfit(len(scan.pixels), self._data.channels, scan.geometry.is_volume):
+            raise InputError(f"{files.path}: {misfit}")
         self._intensities[files] = Intensities.of(scan)
         for sampling in self._ensemble.preparations:
             if misfit := sampling.misfit(scan.geometry):

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsbench.geometry import filled
-from capsbench.training.settings import Flip
+from capsbench.training.settings import Auto, Flip
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    mirror: Flip = False
+    """Planning replaces each `auto`, which is the standard recipe's default, by a value."""
+
+    mirror: Flip | Auto = False
     """Average the class scores over these mirror images."""
-    largest_component: bool = False
+    largest_component: bool | Auto = False
     fill_holes: bool = False
 
 

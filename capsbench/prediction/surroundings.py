@@ -22,14 +22,17 @@ class Surroundings:
         trained = Path(trained_on.path) if trained_on.path else None
         entries: list[Entry] = []
         self._default_spacing = None
+        # The study's own manifest may have any name, or lie apart from read-only images.
+        trained_images = _images_folder(trained) if trained and trained.exists() else None
         for folder in (start, *start.parents):
-            # The study's own manifest may have any name.
-            has_study_manifest = trained and trained.is_file() and trained.parent == folder
-            if has_study_manifest or is_listed(folder) or (folder / description.FILE_NAME).exists():
-                self._default_spacing = description.read_description(folder).spacing
-                entries = _entries(folder) + (
-                    _entries(trained) if trained and has_study_manifest else []
-                )
+            datasets = [trained] if trained and folder.resolve() == trained_images else []
+            if is_listed(folder) or (folder / description.FILE_NAME).exists():
+                datasets.insert(0, folder)
+            if datasets:
+                self._default_spacing = description.read_description(
+                    folder_of(datasets[-1])
+                ).spacing
+                entries = [e for each in dict.fromkeys(datasets) for e in _entries(each)]
                 break
         self._listed = {(e.files.path.resolve(), e.files.frame): e.files for e in entries}
         self._by_file = {path: files for (path, _), files in self._listed.items()}
@@ -47,6 +50,11 @@ class Surroundings:
 
     def lists_as_mask(self, path: Path) -> bool:
         return path.resolve() in self._masks
+
+
+def _images_folder(dataset: Path) -> Path:
+    folder = folder_of(dataset)
+    return (folder / (description.read_description(folder).folder or "")).resolve()
 
 
 def _entries(path: Path) -> list[Entry]:

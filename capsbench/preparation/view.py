@@ -21,3 +21,10 @@ class View(NamedTuple):
     def inputs(self) -> int:
         """The network's input channels, which are ordered frame by frame."""
         return self.channels * self.frames
+
+
+def channel_misfit(found: int, trained: int, is_volume: bool) -> str | None:
+    """Say why scans lack the training data's channels. Grey and colour frames suit each other."""
+    if found == trained or ({found, trained} == {1, 3} and not is_volume):
+        return None
+    return f"has {found} channel(s), but the training data has {trained}"

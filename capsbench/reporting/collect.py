@@ -68,7 +68,7 @@ def _tables(
         [
             (name, number, class_name, data.unit)
             for name, data in plan.data.items()
-            for number, class_name in enumerate(data.classes, start=1)
+            for number, class_name in enumerate(data.scored, start=1)
         ],
         ["data", "class_number", "class", "unit"],
         orient="row",

@@ -25,6 +25,12 @@ class DataSummary:
     modalities: tuple[str, ...] = ()
     """What tells an image's files apart, if it has several."""
     channels: int = 1
+    regions: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Unions of classes that are scored too, each with its classes' numbers."""
+
+    @property
+    def scored(self) -> tuple[str, ...]:
+        return (*self.classes, *self.regions)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def draw_transforms(augment: Augment, frames: int, random: np.random.Generator) 
     rotations = np.stack([cos, -sin, sin, cos], 1).reshape(-1, 2, 2)
     mirrors = random.choice([1, -1] if augment.flip else [1], (frames, 1, 2))
     if isinstance(augment.flip, str):
-        mirrors[..., int(augment.flip == "horizontal")] = 1
+        mirrors[..., int(augment.flip != "vertical")] = 1
     return (rotations * mirrors).astype(np.float32)
 
 

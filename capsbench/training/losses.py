@@ -15,6 +15,8 @@ from capsbench.training.settings import LossName
 
 FIRST_MARGIN, LAST_MARGIN = 0.2, 0.9
 DICE_SMOOTHING = 1e-5
+# In pixels. Less is only rounding.
+LEAST_AREA = 0.01
 SURE_LOGIT = 15.0
 
 
@@ -23,11 +25,19 @@ def _all_but_classes(truth: Tensor) -> tuple[int, ...]:
 
 
 def dice_ce_loss(logits: Tensor, truth: Tensor, progress: Tensor) -> Tensor:
-    """Cross-entropy, plus soft Dice over the batch, averaged over the foreground classes."""
+    """Cross-entropy, plus soft Dice for each class in each image that holds it.
+
+    So a small lesion counts as much as a large one, as it does in the scores. What is wrongly
+    found in the other images is shared among those.
+    """
     logarithms = logits.log_softmax(1)
-    found, true, axes = logarithms[:, 1:].exp(), truth[:, 1:], _all_but_classes(truth)
-    dice = (found * true).sum(axes) / ((found + true).sum(axes) + DICE_SMOOTHING)
-    return 1 - 2 * dice.mean() - (truth * logarithms).mean() * truth.shape[1]
+    found, true = logarithms[:, 1:].exp().flatten(2), truth[:, 1:].flatten(2)
+    overlaps, found_areas, true_areas = (found * true).sum(2), found.sum(2), true.sum(2)
+    holds = true_areas > LEAST_AREA
+    holders = holds.sum(0).clamp(min=1)
+    invented = (found_areas * ~holds).sum(0) / holders
+    dice = (2 * overlaps / (found_areas + true_areas + invented + DICE_SMOOTHING)).sum(0) / holders
+    return 1 - dice.mean() - (truth * logarithms).mean() * truth.shape[1]
 
 
 def spread_loss(scores: Tensor, truth: Tensor, progress: Tensor) -> Tensor:

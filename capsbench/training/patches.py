@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsbench.data.scan import THICK_SLICES
+from capsbench.data.grid import THICK_SLICES
 from capsbench.preparation.cases import FULL_SHARE, CaseFormat, PreparedCase
 from capsbench.preparation.resizing import one_hot
 from capsbench.preparation.sampling import patches_in

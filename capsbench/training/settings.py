@@ -43,7 +43,7 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
         "validation": "native",
         "augment": {
             "rotate": 15.0,
-            "flip": False,
+            "flip": "auto",
             "scale": 0.25,
             "shift": 0.075,
             "elastic": 0.025,
@@ -65,7 +65,7 @@ class Augment:
     """The strength of each random change. docs/reference/training.md defines them."""
 
     rotate: float = 180.0
-    flip: Flip = True
+    flip: Flip | Auto = True
     scale: float = 0.0
     shift: float = 0.0
     elastic: float = 0.0

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from capsbench.data.grid import Grid
 from capsbench.errors import InputError
 from capsbench.hashing import stamp
 
@@ -21,6 +22,17 @@ HOUNSFIELD, VOLUME = "DICOM in Hounsfield units", "volume"
 MOST_OPEN_FILES, MOST_OPEN_BYTES = 24, 256_000_000
 # However large they are, a case's modalities and its mask stay open together.
 FEWEST_OPEN_FILES = 6
+
+DICOM_SUFFIXES = (".dcm", ".dicom")
+SERIES = "#series"
+"""After a DICOM file's name, it stands for the whole series of that file."""
+_MILLIMETRES = {
+    **dict.fromkeys(["m", "meter", "metre"], 1000.0),
+    **dict.fromkeys(["cm", "centimeter", "centimetre"], 10.0),
+    **dict.fromkeys(["mm", "millimeter", "millimetre"], 1.0),
+    **dict.fromkeys(["um", "\u03bcm", "\\u00b5m", "micron", "micrometer", "micrometre"], 1e-3),
+    **dict.fromkeys(["nm", "nanometer", "nanometre"], 1e-6),
+}
 
 T = TypeVar("T")
 
@@ -38,6 +50,45 @@ class Decoded(NamedTuple):
     """Whether 0 is shown as white."""
     kind: str = ""
     """What sets the scale of its values, if their type does not."""
+    step: float = 0.0
+    """Between the values that the file can hold, if it stores them as scaled whole numbers."""
+
+
+class Layout(NamedTuple):
+    """What a volume's header says."""
+
+    grid: Grid
+    depth: int
+    """The values of each voxel: channels, time points or layers."""
+    is_colour: bool = False
+
+
+class Segment(NamedTuple):
+    """One named region of a file that holds several."""
+
+    number: int
+    region: np.ndarray
+    grid: Grid
+
+
+def is_series(path: Path) -> bool:
+    return path.name.endswith(SERIES) or path.is_dir()
+
+
+def is_dicom_file(path: Path) -> bool:
+    if path.suffix.lower() in DICOM_SUFFIXES:
+        return True
+    with decoding(path), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM" and path.name != "DICOMDIR"
+
+
+def millimetres_in(unit: str) -> float:
+    """One for what is no unit of length, such as 'pixel'."""
+    return _MILLIMETRES.get(unit.casefold().removesuffix("s"), 1.0)
+
+
+def is_length(unit: str) -> bool:
+    return unit.casefold().removesuffix("s") in _MILLIMETRES
 
 
 @contextmanager
@@ -52,6 +103,8 @@ def decoding(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: not a PNG, JPEG or other image that can be read") from None
     # Each library has its own errors for a damaged file.
     except Exception as error:
+        if isinstance(error, EOFError) or "could the file be damaged" in str(error):
+            raise InputError(f"{path}: the file is cut short; copy or download it again") from None
         words = " ".join(str(error).rpartition("ERROR: ")[2].split())[:200]
         cause = getattr(error, "strerror", None) or f"cannot be read ({words})"
         raise InputError(f"{path}: {cause}") from None

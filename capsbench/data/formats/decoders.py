@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from capsbench.data.formats import arrays, pictures
-from capsbench.data.formats.base import Decoded, decoding
+from capsbench.data.formats import arrays, pictures, volumes
+from capsbench.data.formats.base import (
+    DICOM_SUFFIXES,
+    SERIES,
+    Decoded,
+    decoding,
+    is_dicom_file,
+    is_series,
+)
 from capsbench.data.scan import Geometry
 from capsbench.errors import InputError
 from capsbench.geometry import Spacing
@@ -17,8 +24,8 @@ FORMATS = {
     **dict.fromkeys(pictures.SUFFIXES, "pictures"),
     **dict.fromkeys(arrays.SUFFIXES, "arrays"),
     **dict.fromkeys([".tif", ".tiff"], "tiff"),
-    **dict.fromkeys([".dcm", ".dicom"], "dicom"),
-    **dict.fromkeys([".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd"], "volumes"),
+    **dict.fromkeys(DICOM_SUFFIXES, "dicom"),
+    **dict.fromkeys([".nii.gz", ".nii", ".hdr", *volumes.ITK_SUFFIXES], "volumes"),
 }
 """Each suffix's module in `formats`, which has the functions `count` and `read`."""
 KNOWN_FORMATS = "PNG, TIFF, JPEG, BMP, GIF, NumPy, DICOM, NIfTI, NRRD or MetaImage"
@@ -37,24 +44,40 @@ def suffix_of(path: Path) -> str:
 
 
 def without_suffix(path: Path) -> Path:
-    return path.with_name(path.name[: len(path.name) - len(suffix_of(path))] or path.name)
+    if path.name.endswith(SERIES):
+        path = path.with_name(path.name.removesuffix(SERIES))
+    suffix = suffix_of(path)
+    return path.with_name(path.name[: -len(suffix)] or path.name) if suffix else path
 
 
 def format_of(path: Path) -> str:
     """The format's name, from the suffix or from the content: DICOM often has no suffix."""
     if suffix := suffix_of(path):
         return FORMATS[suffix]
-    with decoding(path), path.open("rb") as file:
-        return "dicom" if file.read(132)[128:] == b"DICM" else "pictures"
+    if is_series(path):
+        return "volumes"
+    return "dicom" if is_dicom_file(path) else "pictures"
 
 
 def is_image(path: Path) -> bool:
-    return bool(suffix_of(path)) or (path.name != "DICOMDIR" and format_of(path) == "dicom")
+    """Or a mask. Not so DICOM's plans, doses, reports and scout views."""
+    if format_of(path) != "dicom":
+        return bool(suffix_of(path))
+    try:
+        return decoder("dicom_headers").header(path).kind != "other"
+    except InputError:
+        # It is reported when it is read.
+        return True
 
 
 def count_frames(path: Path) -> int:
     with decoding(path):
         return decoder(format_of(path)).count(path)
+
+
+def count_time_points(path: Path) -> int:
+    with decoding(path):
+        return volumes.time_points(path) if format_of(path) == "volumes" else 1
 
 
 def decode(path: Path, frame: int | None) -> Decoded:
@@ -64,17 +87,14 @@ def decode(path: Path, frame: int | None) -> Decoded:
 
 
 def decode_slices(path: Path) -> Decoded:
-    """Read all of a file's slices as one tall picture, each below the one before."""
-    if format_of(path) == "volumes":
-        with decoding(path):
-            return decoder("volumes").read_slices(path)
+    """Read all of a stack's frames as one tall picture, each below the one before."""
     slices = [decode(path, frame) for frame in range(count_frames(path))]
     if len({each.pixels.shape for each in slices}) > 1:
         raise InputError(f"{path}: its slices differ in size; save them all with the same size")
     return slices[0]._replace(pixels=np.concatenate([each.pixels for each in slices]))
 
 
-def decode_image(path: Path, frame: int | None) -> tuple[Decoded, Geometry]:
+def decode_image(path: Path, frame: int | None, time: int | None) -> tuple[Decoded, Geometry]:
     """Read an image's frame or whole volume, and the geometry that the file itself gives."""
     name, spacing = format_of(path), _file_spacing(path)
     with decoding(path):
@@ -82,13 +102,16 @@ def decode_image(path: Path, frame: int | None) -> tuple[Decoded, Geometry]:
             dicom = decoder(name)
             decoded = dicom.picture(path, frame or 0)
             return decoded, Geometry(decoded.pixels.shape[:2], spacing, dicom.opened(path).aspect)
-        grid = decoder(name).grid(path) if name == "volumes" else None
+        if name == "volumes":
+            grid = volumes.grid(path)
+            shape = grid.shape if grid.shape[0] > 1 else grid.shape[1:]
+            return volumes.read_slices(path, time), Geometry(shape, spacing, grid=grid)
     if len(spacing or ()) < 3:
         decoded = decode(path, frame)
-        return decoded, Geometry(decoded.pixels.shape[:2], spacing, grid=grid)
+        return decoded, Geometry(decoded.pixels.shape[:2], spacing)
     decoded, slices = decode_slices(path), count_frames(path)
     rows, columns = decoded.pixels.shape[:2]
-    return decoded, Geometry((slices, rows // slices, columns), spacing, grid=grid)
+    return decoded, Geometry((slices, rows // slices, columns), spacing)
 
 
 def _file_spacing(path: Path) -> Spacing | None:
@@ -109,27 +132,23 @@ def read_spacing(path: Path) -> Spacing | None:
 
 def is_volume(path: Path) -> bool:
     """Whether the file says how far apart its slices are. If not, they are separate frames."""
-    return len(_file_spacing(path) or ()) == 3
+    return format_of(path) != "dicom" and len(_file_spacing(path) or ()) == 3
 
 
-def companion_files(path: Path) -> list[Path]:
-    """The other files that are read with this one: detached voxels, or a TIFF's spacing."""
-    if path.suffix.lower() in (".mhd", ".nhdr"):
-        return decoder("volumes").data_files(path)
-    if path.suffix.lower() in (".tif", ".tiff"):
-        beside = decoder("tiff").spacing_file(path)
-        return [beside] if beside.is_file() else []
-    return []
+def stored_files(path: Path) -> list[Path]:
+    """All that is read for this path: a series' slices, detached voxels or a TIFF's spacing."""
+    name = format_of(path)
+    with decoding(path):
+        return decoder(name).stored_files(path) if name in ("volumes", "tiff") else [path]
 
 
-def require_same_grid(path: Path, image: Path) -> None:
-    """Stop if a mask or a further modality is not aligned with its image."""
-    formats = {format_of(path), format_of(image)}
-    if formats == {"volumes"}:
-        with decoding(path):
-            decoder("volumes").require_same_grid(path, image)
-    elif "volumes" in formats and max(map(count_frames, (path, image))) > 1:
-        raise InputError(
-            f"{path}: cannot be aligned with {image.name}, as only one of the two records "
-            "slice positions; save both as NIfTI, NRRD or MetaImage"
-        )
+def dicom_headers(path: Path) -> list[Any]:
+    """That of a DICOM file, those of a series' files, or none for other formats."""
+    if not (is_series(path) or format_of(path) == "dicom"):
+        return []
+    return list(map(decoder("dicom_headers").header, stored_files(path)))
+
+
+def patient_id(path: Path) -> str:
+    """The DICOM PatientID, or an empty string. It must reach no output."""
+    return next((header.patient for header in dicom_headers(path)), "")

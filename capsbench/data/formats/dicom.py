@@ -1,6 +1,5 @@
 """Pixels and spacing from DICOM files. No other field ever reaches an output."""
 
-import re
 import threading
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +12,10 @@ from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
 from pydicom.uid import JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit
 
 from capsbench.data.formats.base import HOUNSFIELD, Decoded, cached_by_file, require_small
+from capsbench.data.formats.dicom_headers import functional_group
 
 CENTIMETRES, TWO_DIMENSIONAL = 3, 1
 AIR = -1000
-_PLACEHOLDER_ID = re.compile(r"(?i)anonym[a-z]*|anon|unknown|none|n/?a|removed|[\W0]*")
 
 
 class File:
@@ -24,15 +23,14 @@ class File:
 
     def __init__(self, path: Path) -> None:
         self.data, self._lock = pydicom.dcmread(path), threading.Lock()
+        if "Rows" not in self.data:
+            raise ValueError("it holds no image, or is cut short")
         require_small(path, self.data.Rows * self.data.Columns)
         self.count = int(self.data.get("NumberOfFrames") or 1)
         self.nbytes = path.stat().st_size
 
     def group(self, name: str, index: int) -> Any:
-        """A frame's functional group, or the one that all share, or else the header itself."""
-        own = self.data.get("PerFrameFunctionalGroupsSequence") or []
-        holders = [*own[index : index + 1], *self.data.get("SharedFunctionalGroupsSequence", [])]
-        return next((each.get(name)[0] for each in holders if each.get(name)), self.data)
+        return functional_group(self.data, name, index)
 
     @cached_property
     def _compressed(self) -> list[bytes]:
@@ -103,13 +101,6 @@ class File:
 opened = cached_by_file(File)
 
 
-def patient_id(path: Path) -> str:
-    """The header's PatientID. Empty if it has none, or only a placeholder such as ANONYMOUS."""
-    header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["PatientID"])
-    found = str(header.get("PatientID") or "").strip()
-    return "" if _PLACEHOLDER_ID.fullmatch(found) else found
-
-
 def count(path: Path) -> int:
     return opened(path).count
 
@@ -118,28 +109,40 @@ def read(path: Path, index: int) -> Decoded:
     return Decoded(opened(path).stored_values(index))
 
 
-def picture(path: Path, index: int) -> Decoded:
-    """Colours, Hounsfield units, or grey levels as a share of the stored range."""
+def true_values(path: Path, index: int) -> np.ndarray:
+    """Colours, or grey levels in the scanner's units, with white as the highest."""
     file = opened(path)
     header, pixels = file.data, file.stored_values(index)
-    if "BitsStored" not in header:
-        return Decoded(pixels)
-    top, kind = 2**header.BitsStored - 1, f"{header.BitsStored}-bit DICOM"
     if header.PhotometricInterpretation == "PALETTE COLOR":
         places = pixels.astype(np.int64) - header.RedPaletteColorLookupTableDescriptor[1]
-        return Decoded(file.palette.take(places, 0, mode="clip"), kind=kind)
-    if pixels.ndim == 3:
-        return Decoded(pixels if pixels.itemsize == 1 else pixels.astype("f4") / top, kind=kind)
+        return file.palette.take(places, 0, mode="clip")
+    if pixels.ndim == 3 or "BitsStored" not in header:
+        return pixels
     grey = pixels.astype(np.float32)
     if header.PhotometricInterpretation == "MONOCHROME1":
-        grey = (-1 if header.PixelRepresentation == 1 else top) - grey
+        grey = (-1 if header.PixelRepresentation == 1 else 2**header.BitsStored - 1) - grey
     rescale = file.group("PixelValueTransformationSequence", index)
     slope, intercept = rescale.get("RescaleSlope") or 1, rescale.get("RescaleIntercept") or 0
-    is_ct = header.get("Modality") == "CT" and header.BitsStored > 8
+    return grey * float(slope) + float(intercept)
+
+
+def picture(path: Path, index: int) -> Decoded:
+    """A 2D frame: colours, Hounsfield units, or grey levels as a share of the stored range."""
+    file, values = opened(path), true_values(path, index)
+    header = file.data
+    if "BitsStored" not in header:
+        return Decoded(values)
+    top, kind = 2**header.BitsStored - 1, f"{header.BitsStored}-bit DICOM"
+    if values.itemsize == 1 or header.PhotometricInterpretation == "PALETTE COLOR":
+        return Decoded(values, kind=kind)
+    rescale, modality = (
+        file.group("PixelValueTransformationSequence", index),
+        header.get("Modality"),
+    )
     if (
-        is_ct
+        (modality == "CT" and header.BitsStored > 8)
         or rescale.get("RescaleType") == "HU"
-        or (header.get("Modality", "OT") in ("OT", "") and intercept <= AIR)
+        or (modality in ("OT", "", None) and (rescale.get("RescaleIntercept") or 0) <= AIR)
     ):
         top, kind = 1, HOUNSFIELD
-    return Decoded((grey * float(slope) + float(intercept)) / top, kind=kind)
+    return Decoded(values.astype(np.float32, copy=False) / top, kind=kind)

@@ -12,7 +12,14 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, imwrite
 
 from capsbench.data.formats.arrays import as_stack
-from capsbench.data.formats.base import MOST_CHANNELS_LAST, Decoded, cached_by_file, require_small
+from capsbench.data.formats.base import (
+    MOST_CHANNELS_LAST,
+    Decoded,
+    cached_by_file,
+    is_length,
+    millimetres_in,
+    require_small,
+)
 from capsbench.data.formats.pictures import from_pillow
 from capsbench.errors import InputError
 from capsbench.files import read_text
@@ -82,11 +89,18 @@ def read(path: Path, index: int) -> Decoded:
 
 
 def write_volume(path: Path, mask: np.ndarray, sizes: tuple[float, ...]) -> None:
-    imwrite(path, mask, photometric="minisblack", compression="zlib")
+    """With its spacing for ImageJ, and for nnU-Net."""
+    facts = {"axes": "ZYX", "unit": "mm", "spacing": sizes[0]}
+    resolution = 1 / sizes[2], 1 / sizes[1]
+    imwrite(path, mask, imagej=True, resolution=resolution, metadata=facts, compression="zlib")
     path.with_suffix(".json").write_text(json.dumps({"spacing": sizes}))
 
 
-def spacing_file(path: Path) -> Path:
+def stored_files(path: Path) -> list[Path]:
+    return [path, *filter(Path.is_file, [_spacing_file(path)])]
+
+
+def _spacing_file(path: Path) -> Path:
     """The JSON file of a TIFF: CASE.json for CASE.tif, and for CASE_0000.tif and so on."""
     if (same_name := path.with_suffix(".json")).is_file():
         return same_name
@@ -94,8 +108,30 @@ def spacing_file(path: Path) -> Path:
 
 
 def spacing(path: Path) -> tuple[float, ...] | None:
-    """Read the spacing from nnU-Net's JSON file, in the order of the array's axes."""
-    if not (beside := spacing_file(path)).is_file():
+    """In the order of the array's axes. Dots per inch are for printing, and do not count."""
+    sizes = _nnunet_spacing(path) or _calibration(_open(path).file)
+    return sizes if sizes is None or count(path) > 1 else sizes[-2:]
+
+
+def _calibration(file: TiffFile) -> tuple[float, ...] | None:
+    """ImageJ's, or that of OME-TIFF."""
+    facts, sizes = file.imagej_metadata or {}, list[float]()
+    if is_length(unit := str(facts.get("unit"))):
+        if "spacing" in facts and facts.get("frames", 1) == 1:
+            sizes.append(abs(facts["spacing"]) * millimetres_in(facts.get("zunit", unit)))
+        sizes += [millimetres_in(unit) / pixels for pixels in file.pages.first.resolution[::-1]]
+    elif pixels := re.search(r"<(\w+:)?Pixels\s[^>]*", file.ome_metadata or ""):
+        facts = dict(re.findall(r'(\w+)="([^"]*)"', pixels[0]))
+        for axis in "ZYX" if facts.get("SizeT") == "1" else "YX":
+            if size := facts.get(f"PhysicalSize{axis}"):
+                sizes.append(
+                    float(size) * millimetres_in(facts.get(f"PhysicalSize{axis}Unit", "um"))
+                )
+    return tuple(float(f"{size:.7g}") for size in sizes) if len(sizes) > 1 else None
+
+
+def _nnunet_spacing(path: Path) -> tuple[float, ...] | None:
+    if not (beside := _spacing_file(path)).is_file():
         return None
     try:
         facts = json.loads(read_text(beside, 100_000_000))
@@ -103,7 +139,7 @@ def spacing(path: Path) -> tuple[float, ...] | None:
             return None
         sizes = tuple(map(float, facts["spacing"]))
         if len(sizes) in (2, 3) and all(0 < size < math.inf for size in sizes):
-            return sizes if count(path) > 1 else sizes[-2:]
+            return sizes
     except (TypeError, ValueError):
         pass
     raise InputError(f'{beside}: must hold three sizes in mm, such as {{"spacing": [2, 0.5, 0.5]}}')

@@ -6,24 +6,29 @@ from pathlib import Path
 
 from capsbench.data.checks import Surveyed
 from capsbench.data.description import FILE_NAME, MOST_CLASSES, Description, colour_names
-from capsbench.data.labels.masks import COLOUR, MOST_VALUE, value_colours, value_name
+from capsbench.data.labels.overlaps import which_wins
+from capsbench.data.labels.values import COLOUR, MOST_VALUE, listed, value_colours, value_name
 from capsbench.data.questions import Problem, Question
 from capsbench.data.survey import Survey
-from capsbench.errors import InputError
+from capsbench.errors import InputError, first_few
 
 USUALLY_IGNORED = (255, MOST_VALUE)
 # Of a soft edge's pixels, at most this share lies in even 2 x 2 blocks.
 SOLID_SHARE = 0.25
+THIN_EDGE, NEARLY_WHITE = 1 / 3, 250
 MOST_GREY_CLASSES = 64
 NAME_THEM = f"name the classes in {FILE_NAME}"
 
 
 def infer_classes(folder: Path, surveys: Sequence[Survey], ignored: int | None) -> dict[int, str]:
     """Name a class for each mask value that fills an area, in rising order."""
-    pixels, solid = Counter[int](), Counter[int]()
+    pixels, solid, runs = Counter[int](), Counter[int](), Counter[int]()
     for survey in surveys:
         pixels.update(dict(zip(survey.values, survey.counts, strict=True)))
         solid.update(dict(zip(survey.values, survey.solid_counts, strict=True)))
+        fewest_runs = map(min, *survey.runs[-2:])
+        runs.update(dict(zip(survey.values, fewest_runs, strict=True)))
+    widths = {value: pixels[value] / runs[value] for value in pixels}
     present = sorted(pixels.keys() - {0, ignored})
     # A lone value is a class even if it is drawn in thin lines.
     values = [value for value in present if solid[value] or len(present) == 1]
@@ -32,11 +37,15 @@ def infer_classes(folder: Path, surveys: Sequence[Survey], ignored: int | None) 
     if 0 not in pixels:
         remedy = f"renumber them, or if every pixel has a class, {NAME_THEM}"
         raise InputError(f"{folder}: no mask holds 0, or black, which is the background; {remedy}")
-    if _are_soft(present, pixels, solid):
+    if _are_soft(present, pixels, solid, widths):
         cause = f"{folder}: the masks have soft edges, with the values {listed(present)}"
         raise Question(
             cause, "--threshold", "make them binary", f"if these are classes, {NAME_THEM}"
         )
+    if ignored is None and (filling := _filling_whole_slices(surveys)):
+        cause = f"{folder}: {filling} fills whole slices of the masks, as if they were not drawn"
+        effect, otherwise = "leave it out of loss and scores", f"if it is a class, {NAME_THEM}"
+        raise Question(cause, f"--ignore {filling}", effect, otherwise)
     values = values or present
     numbered, in_colour = values[-1] == len(values), values[-1] >= COLOUR
     together = [set(survey.values) - {0} for survey in surveys]
@@ -66,13 +75,20 @@ def infer_classes(folder: Path, surveys: Sequence[Survey], ignored: int | None) 
         )
         return {value: names[value] for value in in_order}
     if in_colour:
-        _require_no_overlap(folder, values)
+        _require_no_overlap(folder, values, pixels)
         # Red, then green, then blue, as the channels are ordered.
         values.reverse()
     return {value: f"class_{number}" for number, value in enumerate(values, start=1)}
 
 
-def _are_soft(values: list[int], pixels: Counter[int], solid: Counter[int]) -> bool:
+def _filling_whole_slices(surveys: Sequence[Survey]) -> int:
+    """A value that fills whole slices of a mask that has classes too, or else 0."""
+    return max(survey.slice_filler if len(survey.values) > 2 else 0 for survey in surveys)
+
+
+def _are_soft(
+    values: list[int], pixels: Counter[int], solid: Counter[int], widths: dict[int, float]
+) -> bool:
     """Whether the values are a single class and the grey levels of its blurred edge."""
     *steps, top = values
     if top >= COLOUR:
@@ -81,13 +97,16 @@ def _are_soft(values: list[int], pixels: Counter[int], solid: Counter[int]) -> b
         shades /= shades.max(1, keepdims=True)
         return len(steps) > 8 and abs(shades - shades[-1]).mean() < 0.05
     edges = [value for value in steps if solid[value] < SOLID_SHARE * pixels[value]]
+    if len(steps) > 2:
+        # Enlarging makes an edge solid, but leaves it far thinner than what it surrounds.
+        edges = [v for v in steps if v in edges or widths[v] < THIN_EDGE * widths[top]]
     # A grey level that fills large areas is a class, however one mask is smoothed.
     has_more = any(top / 8 < v < 7 * top / 8 and solid[v] > pixels[top] / 4 for v in steps)
-    is_full = top in USUALLY_IGNORED and not has_more
+    is_full = (NEARLY_WHITE <= top <= 255 or top == MOST_VALUE) and not has_more
     return is_full and (len(steps) > MOST_GREY_CLASSES or 1 < len(steps) < 1.25 * len(edges))
 
 
-def _require_no_overlap(folder: Path, values: list[int]) -> None:
+def _require_no_overlap(folder: Path, values: list[int], pixels: Counter[int]) -> None:
     """Stop if a colour is a mix of other classes' colours, as overlaps are."""
     colours = value_colours(values)
     lit = colours > 0
@@ -95,10 +114,13 @@ def _require_no_overlap(folder: Path, values: list[int]) -> None:
     if len(set(colours[lit].tolist())) == 1:
         for value, channels in zip(values, lit, strict=True):
             if channels.sum() > 1 and pure[channels].all():
-                raise InputError(
+                cause = (
                     f"{folder}: the colour {value_name(value)} is the sum of others, so classes "
-                    f"seem to overlap; a pixel has one class. If this is a class, {NAME_THEM}"
+                    "seem to overlap"
                 )
+                unmixed = [v for v, each in zip(values, lit, strict=True) if each.sum() == 1]
+                order = [value_name(each) for each in sorted(unmixed, key=pixels.__getitem__)]
+                raise which_wins(cause, order, f"if that colour is a class, {NAME_THEM}")
 
 
 def stray_values(
@@ -111,7 +133,8 @@ def stray_values(
             f"{entry.annotation.paths[0]}: values {listed(stray)} are not among the classes "
             f"{listed(list(classes))}"
         )
-        if len(stray) == 1 and stray[0] in USUALLY_IGNORED and len(survey.values) > 2:
+        is_void = stray[0] in USUALLY_IGNORED and len(survey.values) > 2
+        if len(stray) == 1 and (is_void or stray[0] == survey.slice_filler):
             effect = "leave it out of loss and scores"
             yield Question(cause, f"--ignore {stray[0]}", effect, f"or name it in {FILE_NAME}")
         elif len(classes) == 1 and len(stray) > 1:
@@ -140,8 +163,7 @@ def mixed_palettes(found: Surveyed, description: Description) -> Iterator[Proble
         if colour_of[index] != colour or (index_of[colour] != index and colour not in shared)
     }
     if odd:
-        named = ", ".join(list(odd)[:4]) + (f" and {len(odd) - 4:,} more" if len(odd) > 4 else "")
-        cause = f"{named}: the palette is in another order than in other masks"
+        cause = f"{first_few(list(odd), 4)}: the palette is in another order than in other masks"
     elif index_of.get(0) and 0 not in shared:
         cause = f"{masks[0]}: black is not the first colour of its palette"
     elif usual and any(survey.values[-1] >= COLOUR for survey in surveys):
@@ -150,8 +172,3 @@ def mixed_palettes(found: Surveyed, description: Description) -> Iterator[Proble
         return
     otherwise = "if the indices are the classes, use --palette indices"
     yield Question(cause, "--palette colours", "make each colour a class", otherwise)
-
-
-def listed(values: Sequence[int]) -> str:
-    more = f" and {len(values) - 8} more" if values[8:] else ""
-    return ", ".join(map(value_name, values[:8])) + more

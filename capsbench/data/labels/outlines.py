@@ -1,5 +1,6 @@
 """Tell outlines from regions, and fill them."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ THICKEST_LINE, LEAST_GAIN, GAIN_OF_ANY_LINE = 6, 2, 8
 # As a share of the outline's extent.
 WIDEST_GAP, WIDEST_GAP_SEEN = 0.1, 0.25
 SMALLEST_OUTLINE = 50
-LEAST_DRAWN = 0.7
+LEAST_DRAWN, LEAST_DIVIDING = 0.7, 0.8
 COARSE_SIDE = 128
 
 
@@ -25,9 +26,23 @@ def is_hollow(region: np.ndarray) -> bool:
     if LEAST_GAIN * area > boxed.size:
         return False
     gain = float(np.count_nonzero(filled(boxed)) / area)
-    if gain >= GAIN_OF_ANY_LINE:
-        return True
-    return _is_thin(boxed) and (gain >= LEAST_GAIN or _nearly_encloses(region))
+    if gain < GAIN_OF_ANY_LINE and not _is_thin(boxed):
+        return False
+    return _divides(boxed) if gain >= LEAST_GAIN else _nearly_encloses(region)
+
+
+def _divides(lines: np.ndarray) -> bool:
+    """Whether most of the lines run between two spaces. A branch has one space on both sides."""
+    from scipy.ndimage import label, maximum_filter, minimum_filter
+
+    lines = np.pad(lines, 1)
+    spaces, count = label(~lines)
+    # Twice the area over the length of the edges is the lines' thickness.
+    edges = sum(np.count_nonzero(np.diff(lines, axis=axis)) for axis in (0, 1))
+    window = 2 * math.ceil(3 * np.count_nonzero(lines) / edges) + 1
+    highest = maximum_filter(spaces, window)
+    lowest = minimum_filter(np.where(lines, count + 1, spaces), window)
+    return bool((highest != lowest)[lines].mean() > LEAST_DIVIDING)
 
 
 def _is_thin(region: np.ndarray) -> bool:

@@ -1,53 +1,62 @@
 """Masks that another tool or observer made, matched to a dataset's cases."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from capsbench.data.cases import Case
+from capsbench.data.cases import Case, Dataset
 from capsbench.data.folders import (
     NNUNET_CHANNEL,
     contour_files,
+    series_by_file,
     stem_within,
     visible_files,
     with_frame_number,
 )
 from capsbench.data.formats.decoders import count_frames, format_of, is_image
 from capsbench.data.labels.annotation import Annotation
-from capsbench.data.labels.classes import listed
-from capsbench.data.labels.masks import (
-    COLOUR,
-    MaskRules,
-    class_numbers,
-    count_values,
-    is_segmentation,
-)
+from capsbench.data.labels.segments import holds_segments, segment_names
+from capsbench.data.labels.values import COLOUR, class_numbers, count_values, listed
+from capsbench.data.naming import shortened_stems
 from capsbench.data.questions import Question
 from capsbench.errors import InputError, refuse_all
 from capsbench.ivus.contours import LUMEN, WALL
 from capsbench.threads import attempt_each
 
-_MASK_ENDING = re.compile(r"[_-](mask|gt|seg|label|pred)$", re.IGNORECASE)
+_MASK_ENDING = re.compile(r"[_./-](mask|gt|seg|segmentations?|label|pred)$", re.IGNORECASE)
 
 
 class MaskFolder:
     """Masks, stacks of masks and pairs of contours, each named after its image."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, dataset: Dataset) -> None:
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder of masks")
-        self._folder = folder
+        self._folder, self._names = folder, _names_of_cases(dataset.whole)
         self._found: dict[str, list[Annotation]] = {}
         self._used: set[tuple[Path, ...]] = set()
         files = visible_files(folder)
-        for path in filter(is_image, files):
-            name, count = stem_within(folder, path), count_frames(path)
+        masks, classes = list(filter(is_image, files)), set(map(str.casefold, dataset.classes))
+        series = series_by_file(masks) if dataset.has_volumes else {}
+        by_case: dict[str, dict[str, Path]] = {}
+        for path in dict.fromkeys(series.get(mask, mask) for mask in masks):
+            name = stem_within(folder, path)
+            case, _, stem = name.rpartition("/")
+            if case and stem.casefold() in classes:
+                by_case.setdefault(case, {})[stem] = path
+                continue
+            count = 1 if dataset.has_volumes else count_frames(path)
             for stem in {name, _MASK_ENDING.sub("", name)}:
                 for index in [None, *range(count if count > 1 else 0)]:
                     self._add(with_frame_number(stem, index), Annotation((path,), index))
+        for case, named in by_case.items():
+            annotation = Annotation(tuple(named.values()), names=tuple(named))
+            self._add(_MASK_ENDING.sub("", case), annotation)
         for lumen in (p for p in files if p.match("lum_*.txt")):
             stem = lumen.stem.removeprefix("lum_")
             name = (lumen.parent / stem).relative_to(folder).as_posix()
@@ -60,25 +69,24 @@ class MaskFolder:
         for depth in range(1, len(parts)):
             self._found.setdefault("/".join(parts[depth:]), []).append(annotation)
 
-    def find(self, name: str, or_case: bool = True) -> Annotation | None:
-        stems = [name, name.removesuffix(NNUNET_CHANNEL)] if or_case else [name]
-        keys = (f"{root}{stem}" for stem in stems for root in ("/", ""))
+    def find(self, *names: str) -> Annotation | None:
+        keys = (f"{root}{name}" for name in names for root in ("/", ""))
         found = next((self._found[key] for key in keys if key in self._found), [])
         if len(found) > 1:
             both = " and ".join(str(annotation.paths[0]) for annotation in found[:2])
-            raise InputError(f"{both} are both masks of {name}; keep one")
+            raise InputError(f"{both} are both masks of {names[0]}; keep one")
         self._used.update(annotation.paths for annotation in found)
         return found[0] if found else None
 
     def mask_of(self, case: Case) -> Annotation | None:
         if case.files.frame is None:
-            return self.find(case.name)
+            return self.find(*self._names[case])
         stack = case.name.rpartition("_")[0]
         whole = self._found.get(f"/{stack}") or self._found.get(stack)
         is_dicom = format_of(case.files.path) == "dicom"
-        if is_dicom and whole and is_segmentation(whole[0].paths[0]) and self.find(stack):
+        if is_dicom and whole and holds_segments(whole[0].paths[0]) and self.find(stack):
             return Annotation(whole[0].paths, case.files.frame)
-        if self.find(zeroth := f"{stack}_0000", or_case=False):
+        if self.find(zeroth := f"{stack}_0000"):
             raise InputError(
                 f"{self._folder}: has a mask {zeroth}, but frames are counted from 1; rename them"
             )
@@ -87,6 +95,21 @@ class MaskFolder:
     def unused(self) -> list[Path]:
         every = {annotation.paths for found in self._found.values() for annotation in found}
         return sorted(files[0] for files in every - self._used)
+
+
+@lru_cache(maxsize=32)
+def _names_of_cases(dataset: Dataset) -> dict[Case, list[str]]:
+    """What a tool may call each case: its name, or a part of its path that no other has."""
+    names = {}
+    for case in dataset.cases:
+        path, name = case.files.path, case.name.removesuffix(NNUNET_CHANNEL)
+        shorter = [name, *shortened_stems(name), path.parent.name, path.parent.parent.name]
+        names[case] = list(dict.fromkeys([case.name, *shorter]))
+    counts = Counter(name for each in names.values() for name in each)
+    return {
+        case: [own, *(name for name in others if counts[name] == 1)]
+        for case, (own, *others) in names.items()
+    }
 
 
 def read_predictions(cases: Sequence[Case], masks: Sequence[Annotation]) -> Iterator[np.ndarray]:
@@ -100,10 +123,22 @@ def read_predictions(cases: Sequence[Case], masks: Sequence[Annotation]) -> Iter
 
 
 def _read(case: Case, mask: Annotation) -> np.ndarray:
-    """Read a predicted mask. The dataset's rules for outlines and inversion do not apply."""
+    """Read a predicted mask. The dataset's rules for what was drawn by hand do not apply."""
     given, in_colour = case.entry.annotation.rules, max(case.labelling.values) >= COLOUR
-    palette = "colours" if in_colour else None
-    rules = MaskRules(given.threshold, palette=palette, segments=given.segments)  # type: ignore[arg-type]
+    segments = dict(
+        zip(map(str.casefold, case.labelling.names), case.labelling.values[1:], strict=True)
+    )
+    segments |= dict(given.segments)
+    names = mask.names or segment_names(mask.paths[0]).values()
+    is_named = any(name.casefold() in segments for name in names)
+    rules = replace(
+        given,
+        fill=False,
+        invert=False,
+        ignores_undrawn=False,
+        palette="colours" if in_colour else None,
+        segments=tuple(segments.items()) if is_named else (),
+    )
     values = replace(mask, rules=rules).read(case.files.path, case.geometry).values
     return np.where(values == given.ignore, 0, values) if given.ignore else values
 

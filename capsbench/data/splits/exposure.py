@@ -7,8 +7,7 @@ from functools import lru_cache
 
 from capsbench.data.cases import Case, Dataset
 from capsbench.data.duplicates.near_copies import near_copies_between
-from capsbench.data.formats.base import decoding
-from capsbench.data.formats.decoders import decoder, format_of
+from capsbench.data.formats.decoders import patient_id
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,7 @@ def _near_copies(first: Dataset, second: Dataset) -> list[tuple[Case, Case]]:
 
 def _dicom_ids(dataset: Dataset) -> dict[Case, str]:
     """The PatientID of each case that has one. These stay in memory, and are never stored."""
-    by_file = {}
-    for path in dict.fromkeys(case.files.path for case in dataset.cases):
-        if format_of(path) == "dicom":
-            with decoding(path):
-                by_file[path] = decoder("dicom").patient_id(path)
+    by_file = {path: patient_id(path) for path in {case.files.path for case in dataset.cases}}
     ids = {case: by_file[case.files.path] for case in dataset.cases if by_file.get(case.files.path)}
     # An anonymiser may have given everyone the same id.
     is_shared_by_all = len(set(ids.values())) == 1 and len({case.patient for case in ids}) > 1

@@ -6,7 +6,7 @@ Patients whose images are near-copies count as one here. See docs/reference/meth
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, islice, pairwise, zip_longest
 from typing import Literal
@@ -24,6 +24,8 @@ Patients = dict[str, list[Case]]
 
 # One frame or patient in so many validates.
 DRAW_VALIDATION, CROSS_VALIDATION = 5, 10
+# With published folds, few validate, so that the training sets stay near the published ones.
+GIVEN_FOLDS_VALIDATION = 20
 PARTS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
@@ -52,7 +54,9 @@ class Fold:
 
 def split_dataset(dataset: Dataset, split: Split) -> list[Fold]:
     """Make the chosen folds. Raises `SettingError` if the dataset is too small."""
+    split = with_column_folds(dataset, split)
     patients = _order_patients(dataset, split)
+    given = _folds_by_column(dataset, patients, split)
     test, fixed = _set_aside(dataset, patients, split)
     rest = {p: frames for p, frames in patients.items() if p not in test and p not in fixed}
     if isinstance(split.patients, tuple):
@@ -74,15 +78,24 @@ def split_dataset(dataset: Dataset, split: Split) -> list[Fold]:
     if split.test == "all":
         require(split.count <= len(rest), "folds", f"needs {split.count} patients, not {len(rest)}")
         design, groups = "cross_validation", _balanced_groups(rest, split.count)
+        if given:
+            groups = [{p: rest[p] for p in fold if p in rest} for fold in given]
+        one_in = GIVEN_FOLDS_VALIDATION if given else CROSS_VALIDATION
+        untested = {p: rest[p] for p in rest if not any(p in group for group in groups)}
         tests = [in_order(_cases_of(group)) for group in groups]
         pools = [
-            _draw_pool(_interleave(groups[k + 1 :] + groups[:k]), split, fixed, CROSS_VALIDATION)
+            _draw_pool(_interleave([*groups[k + 1 :], *groups[:k], untested]), split, fixed, one_in)
             for k in range(split.count)
         ]
     elif split.draws:
         design = "draws"
         orders = islice(draw_orders(list(rest), split.seed), split.draws)
         pools = [_draw_pool({p: rest[p] for p in o}, split, fixed, DRAW_VALIDATION) for o in orders]
+    elif given and not fixed:
+        design, pools = "folds", []
+        for fold in given:
+            others = {p: frames for p, frames in rest.items() if p not in fold}
+            pools.append(_draw_pool(others, split, {p: rest[p] for p in fold if p in rest}, 0))
     elif fixed:
         design, pools = "repeats", [_draw_pool(rest, split, fixed, 0)] * split.count
     else:
@@ -151,20 +164,50 @@ def _parts_by_column(dataset: Dataset, patients: Patients, split: Split) -> dict
     parts: dict[str, Patients] = {"test": {}, "validation": {}}
     if not split.column:
         return parts
-    first: dict[str, tuple[str, Case]] = {}
-    values = column_values(dataset, split.column, "column")
-    for case, value in zip(dataset.cases, values, strict=True):
-        cause = f"holds '{value}' for {case.name}; each value must be train, validation or test"
-        require(value.lower() in PARTS, "column", cause)
-        part, other = first.setdefault(case.group, (PARTS[value.lower()], case))
-        why = "are of one patient" if case.patient == other.patient else "are linked by near-copies"
-        cause = f"puts {other.name} in {part} and {case.name} in {value}, but they {why}"
-        require(part == PARTS[value.lower()], "column", cause)
-        if part in parts:
-            parts[part][case.group] = patients[case.group]
+    for group, mark in _marks(dataset, split.column).items():
+        if mark in parts:
+            parts[mark][group] = patients[group]
     for key, is_given in (("test", split.test != Selection()), ("validation", split.validation)):
         require(not (is_given and parts[key]), key, "is also given by the column; leave it out")
     return parts
+
+
+def _marks(dataset: Dataset, column: str) -> dict[str, str]:
+    """Each group's part, or its fold's number."""
+    first: dict[str, tuple[str, Case]] = {}
+    for case, value in zip(dataset.cases, column_values(dataset, column, "column"), strict=True):
+        mark = str(int(value)) if value.isdecimal() else PARTS.get(value.lower(), "")
+        cause = "each value must be train, validation, test or the number of a fold"
+        require(mark, "column", f"holds '{value}' for {case.name}; {cause}")
+        theirs, other = first.setdefault(case.group, (mark, case))
+        why = "are of one patient" if case.patient == other.patient else "are linked by near-copies"
+        cause = f"puts {other.name} in {theirs} and {case.name} in {value}, but they {why}"
+        require(theirs == mark, "column", cause)
+    return {group: mark for group, (mark, _) in first.items()}
+
+
+def _fold_numbers(marks: dict[str, str]) -> list[str]:
+    return sorted(set(filter(str.isdecimal, marks.values())), key=int)
+
+
+def with_column_folds(dataset: Dataset, split: Split) -> Split:
+    """A column of fold numbers sets the folds. Without another test set, each is tested in turn."""
+    marks = _marks(dataset, split.column) if split.column else {}
+    if not (count := len(_fold_numbers(marks))):
+        return split
+    require(not split.draws, "draws", "cannot be used with a column of folds; remove one")
+    cause = f"is {split.folds}, but the column has {count}; leave it out, or use run_folds"
+    require(split.folds in (None, count), "folds", cause)
+    has_test_set = split.test != Selection() or "test" in marks.values()
+    return replace(split, folds=count, test=split.test if has_test_set else "all")
+
+
+def _folds_by_column(dataset: Dataset, patients: Patients, split: Split) -> list[Patients]:
+    marks = _marks(dataset, split.column) if split.column else {}
+    return [
+        {patient: frames for patient, frames in patients.items() if marks[patient] == number}
+        for number in _fold_numbers(marks)
+    ]
 
 
 def marked_for_testing(dataset: Dataset, column: str) -> Dataset:

@@ -1,6 +1,7 @@
 """The report's arithmetic: each method's scores, and its gain over the baseline."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,7 +21,14 @@ EQUIVALENT, NOT_LEARNED, STILL_IMPROVING = "equivalent", "not learned", "still i
 MEAN = "mean of classes"
 KEYS = ("cell", "method", "class", "metric")
 TRIAL_KEYS = ("evaluation", "method", "fold", "seed", "test_set", "class")
-CELL_SCHEMA = {"cell": int, "table": int, "baseline": str, "overlap": float, "tested_once": bool}
+CELL_SCHEMA: dict[str, Any] = {
+    "cell": int,
+    "table": int,
+    "baseline": str,
+    "overlap": float,
+    "tested_once": bool,
+    "regions": pl.List(pl.String),
+}
 RESAMPLES = 1000
 _VALUES, _WEIGHTS = ("value", "residual", "patient_value"), ("share", "frames")
 
@@ -46,12 +54,19 @@ def fold_parts(
         .agg(pl.mean(*_VALUES, *_WEIGHTS))
     )
     means = (
-        by_class.filter(pl.col("class").n_unique().over("cell", "metric") > 1)
+        by_class.join(_regions(cells), on=["cell", "class"], how="anti", maintain_order="left")
+        .filter(pl.col("class").n_unique().over("cell", "metric") > 1)
         .with_columns(pl.lit(MEAN).alias("class"))
         .group_by(*KEYS, "fold", "patient", maintain_order=True)
         .agg(pl.mean(*_VALUES, *_WEIGHTS))
     )
-    return pl.concat([by_class, means]).join(cells, on="cell", maintain_order="left")
+    return pl.concat([by_class, means]).join(
+        cells.drop("regions"), on="cell", maintain_order="left"
+    )
+
+
+def _regions(cells: pl.DataFrame) -> pl.DataFrame:
+    return cells.select("cell", pl.col("regions").alias("class")).explode("class").drop_nulls()
 
 
 def paired(parts: pl.DataFrame) -> pl.DataFrame:
@@ -99,7 +114,7 @@ def compare(
     table = (
         estimates(parts, KEYS)
         .select(*KEYS, "mean", "sd", "margin", "folds", "patients")
-        .join(cells.select("cell", "table", "baseline"), on="cell")
+        .join(cells.select("cell", "table", "baseline", "regions"), on="cell")
         .join(faults, on=["cell", "method"])
         .join(
             faults.rename({"method": "baseline", "fault": "base_fault"}),
@@ -128,8 +143,9 @@ def compare(
             margins, default=None, return_dtype=pl.Float64
         ),
     )
-    # The means over classes repeat the classes' evidence, so they are a family of their own.
-    family = "table", "metric", pl.col("class") == MEAN
+    # Means and regions repeat the classes' evidence, so they are families of their own.
+    is_region = pl.col("regions").list.contains(pl.col("class")).alias("is_region")
+    family = "table", "metric", pl.col("class") == MEAN, is_region
     table = table.with_columns(
         p_holm=holm(pl.col("p")).over(family), family=pl.count("p").over(family)
     )
@@ -143,7 +159,7 @@ def compare(
         .when(difference.is_not_null())
         .then(pl.lit(NO_INTERVAL))
     )
-    return table.with_columns(verdict=pl.coalesce(withheld, tested))
+    return table.with_columns(verdict=pl.coalesce(withheld, tested)).drop("regions")
 
 
 def resampled_means(

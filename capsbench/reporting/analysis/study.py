@@ -81,7 +81,12 @@ class Analysis:
         tables = grouped(range(len(self.cells)), self._table_key)
         for table, ((name, unit), cells) in enumerate(tables.items()):
             for cell in cells:
-                row = {"cell": cell, "table": table, "baseline": self.baselines[cell]}
+                row: dict[str, Any] = {
+                    "cell": cell,
+                    "table": table,
+                    "baseline": self.baselines[cell],
+                }
+                row["regions"] = list(self.plan.data[self.cells[cell].data].regions)
                 cell_rows.append(row | self.designs[cell]._asdict())
             if shown := [c for c in cells if not methods or self._aliases[c].keys() & methods]:
                 origins = (trial.origin for cell in shown for trial in self.cells[cell].trials)
@@ -102,7 +107,7 @@ class Analysis:
         return joined(cell.test_title, cell.table), self.plan.data[cell.data].unit
 
     def _chosen_classes(self, wanted: Sequence[str]) -> list[str]:
-        known = [name for data in self.plan.data.values() for name in data.classes]
+        known = [name for data in self.plan.data.values() for name in data.scored]
         for data in self.plan.data.values():
             for metric in self.metrics:
                 known += METRICS[metric].subjects(data.classes).values()
@@ -150,10 +155,16 @@ class Analysis:
 
     def columns(self, cell: int, metrics: Sequence[str]) -> list[tuple[str, str]]:
         """The pairs of a class and a metric that are shown, in the order of their subjects."""
-        classes = unique([*self.plan.data[self.cells[cell].data].classes, self.summary_class(cell)])
+        data = self.plan.data[self.cells[cell].data]
+        classes = unique([*data.scored, self.summary_class(cell)])
         if self.chosen_classes == [MEAN]:
-            return [(classes[-1], metric) for metric in metrics]
-        by_subject = grouped(product(classes, metrics), lambda pair: self.subject(cell, *pair))
+            return [(self.summary_class(cell), metric) for metric in metrics]
+        scored = [
+            (name, metric)
+            for name, metric in product(classes, metrics)
+            if not (name in data.regions and METRICS[metric].needs_ivus)
+        ]
+        by_subject = grouped(scored, lambda pair: self.subject(cell, *pair))
         return unique(
             (name, metric)
             for wanted in self.chosen_classes or classes

@@ -75,7 +75,9 @@ def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Fig
         TrialStore.beside(analysis.results.folder),
     )
     scores = analysis.results.frames.filter(
-        pl.col("evaluation").is_in(list(trials.values())), test_set=analysis.cells[cell].test_set
+        pl.col("evaluation").is_in(list(trials.values())),
+        pl.col("class").is_in(dataset.classes),
+        test_set=analysis.cells[cell].test_set,
     )
     ranked = (
         scores.group_by("frame").agg(pl.mean("dice")).drop_nulls().sort("dice", "frame")["frame"]

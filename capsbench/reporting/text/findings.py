@@ -132,8 +132,11 @@ def _clear(scores: list[Score], base: str) -> str:
 
 
 def _untrained(analysis: Analysis, folds: pl.DataFrame) -> Iterator[str]:
+    regions = [name for data in analysis.plan.data.values() for name in data.regions]
     folds = folds.with_columns(
-        unchecked=pl.col("validation_dice").is_null() & pl.col("best_epoch").is_not_null(),
+        unchecked=pl.col("validation_dice").is_null()
+        & pl.col("best_epoch").is_not_null()
+        & ~pl.col("class").is_in(regions),
         total=pl.n_unique("trial").over("method"),
     )
     for flag, words in _TRAINING_FAULTS.items():
