@@ -148,12 +148,14 @@ def prepared(frames, train, classes=3):
     return [prepare_case(as_scan(image), mask, form) for image, mask in frames], form
 
 
-def predict(results, images, to, method=None, fold=None):
+def predict(results, images, to, method=None, fold=None, **options):
     """Do as `capsbench predict` does, and return its warnings."""
     chosen, warnings = choose_trials(results, method, None, fold), []
     data = results.plan.data[results.plan.cells[chosen.cell].data]
     with load_ensemble(results, chosen.trials, warnings.append) as ensemble:
-        write_predictions(ensemble, data, images, to, None, {}, silently, warnings.append)
+        write_predictions(
+            ensemble, data, images, to, None, {}, silently, warnings.append, **options
+        )
     return warnings
 
 

@@ -9,7 +9,14 @@ from typing import NamedTuple
 from capsbench.data import nnunet
 from capsbench.data.folders import contour_files, series_by_file, visible_files
 from capsbench.data.formats.base import SERIES
-from capsbench.data.formats.decoders import KNOWN_FORMATS, count_frames, decode, format_of, is_image
+from capsbench.data.formats.decoders import (
+    KNOWN_FORMATS,
+    count_frames,
+    decode,
+    dicom_headers,
+    format_of,
+    is_image,
+)
 from capsbench.data.labels.segments import holds_segments, identifiers, referenced
 from capsbench.data.labels.values import count_values
 from capsbench.data.naming import examples, masks_among
@@ -110,7 +117,9 @@ def _with_slices_joined(folder: Path, pairs: list[Pair], series: dict[Path, Path
     """Make one pair of those whose images are single slices of the same series."""
     groups: dict[tuple[Path, ...], list[Pair]] = {}
     for pair in pairs:
-        is_slice = pair.images[0] in series and count_frames(folder / pair.images[0]) == 1
+        is_slice = (
+            pair.images[0] in series and not dicom_headers(folder / pair.images[0])[0].planes[1:]
+        )
         images = tuple(_joined(pair.images, series)) if is_slice else pair.images
         groups.setdefault(images, []).append(pair)
     joined = []

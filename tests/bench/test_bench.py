@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.bench.tools import monai_scores
+from capsbench.data.cases import Labelling
 from capsbench.metrics.definitions import MaskPair, score_class
 
 
@@ -39,7 +40,7 @@ def test_bench_checks_first_and_writes_its_figures(tmp_path):
 @given(st.integers(0, 999), st.sampled_from([1, 2]), st.sampled_from([(1, 1), (0.02, 0.05)]))
 def test_metrics_equal_monais(seed, label, spacing):
     regions = ring(seed)[1] == label, ring(seed + 1)[1] == label
-    ours = score_class(MaskPair(*regions, spacing), 1)
+    ours = score_class(MaskPair(*regions, spacing, Labelling((0, 1))), (1,))
     assert monai_scores(*regions, spacing) == pytest.approx(
         [ours["dice"], ours["hd95"], ours["assd"]], 1e-5
     )

@@ -18,6 +18,7 @@ from conftest import (
     write_dicom,
     write_pairs,
 )
+from phantoms import item
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
@@ -28,12 +29,6 @@ from capsbench.data.reading import read_scan
 from capsbench.data.scan import ScanFiles
 
 RAMP = np.arange(256, dtype="u1").reshape(16, 16)
-
-
-def item(**fields):
-    made = pydicom.Dataset()
-    made.update(fields)
-    return made
 
 
 def dicom(path, pixels, photometric="MONOCHROME2", bits=8, syntax=None, **fields):
@@ -176,7 +171,7 @@ def test_each_segment_lands_on_its_frames_and_is_known_by_its_label(tmp_path):
     with pytest.raises(InputError, match=r"y.dcm: was drawn on a different image"):
         examined(tmp_path)
     segmentation(tmp_path / "y.dcm", "ab", [(n, first, 1, masks[0] >= n) for n in (1, 2)])
-    with pytest.raises(InputError, match="classes overlap on frame 1"):
+    with pytest.raises(InputError, match="the classes b, a overlap"):
         examined(tmp_path)
 
 

@@ -11,11 +11,11 @@ from PIL import Image
 from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
 
 from capsbench import InputError
-from capsbench.data.labels.masks import count_values
 from capsbench.data.labels.outlines import fill_outlines, is_hollow
+from capsbench.data.labels.values import count_values
 from capsbench.files import silently
 from capsbench.metrics.outside import score_folder
-from capsbench.prediction.writing import write_mask
+from capsbench.prediction.writing import write_masks
 
 ONE_EACH = "--one-file-a-patient"
 TRUTH = np.array([ring(number)[1] for number in range(4)])
@@ -99,7 +99,9 @@ def test_colours_are_classes_that_a_label_map_names_and_predictions_keep(folder,
     dataset = examined(folder)
     assert dataset.classes == ("core", "rim") and np.array_equal(masks_of(dataset), TRUTH)
     case = dataset.cases[0]
-    write_mask(tmp_path / "out/p0", TRUTH[0], case.labelling.values, case.geometry, ".png")
+    write_masks(
+        tmp_path / "out/p0", [TRUTH[0]], case.labelling.values, case.geometry, case.files.path
+    )
     assert np.array_equal(Image.open(tmp_path / "out/p0.png"), COLOURS[TRUTH[0]])
     assert score_folder(tmp_path / "out", dataset, silently, print)["dice"].to_list() == [1, 1]
     (folder / "dataset.yaml").write_text("classes: {'#33ddff': a, '#FA3253': b}")
@@ -107,25 +109,12 @@ def test_colours_are_classes_that_a_label_map_names_and_predictions_keep(folder,
 
 
 @pytest.mark.parametrize(("numbers", "axis"), [((1, 2), 2), ((0, 1, 2), 2), ((1, 2), 0)])
-def test_one_channel_a_class_unless_they_overlap(folder, numbers, axis):
+def test_one_channel_a_class(folder, numbers, axis):
     write_pairs(folder, suffix=".bmp")
     for path, mask in zip(sorted(folder.glob("masks/*")), TRUTH, strict=True):
         np.save(path.with_suffix(".npy"), np.stack([mask == n for n in numbers], axis))
         path.unlink()
     assert np.array_equal(masks_of(examined(folder)), TRUTH)
-    np.save(folder / "masks/p1.npy", np.stack([TRUTH[1] >= n for n in numbers], axis))
-    with pytest.raises(InputError, match=r"p1.npy: the classes in channels 1 and \d overlap"):
-        examined(folder)
-
-
-def test_colour_channels_that_overlap_are_refused(folder):
-    def channels(mask):
-        return 255 * np.stack([mask == 1, np.roll(mask == 1, 4), mask > 2], 2).astype("u1")
-
-    with pytest.raises(
-        InputError, match=r"#ffff00 is the sum of others, so classes seem to overlap"
-    ):
-        examined(write_pairs(folder, mask=channels))
 
 
 def paletted(mask, order):

@@ -27,7 +27,7 @@ def dataset(sizes):
         for patient, size in sizes.items()
         for n in range(size)
     )
-    return Dataset("d", Path(), frames, ("a",), labelling, False, False, (False,))
+    return Dataset("d", Path(), frames, labelling, False, False, (False,))
 
 
 def patients(frames):

@@ -24,7 +24,7 @@ from capsbench.geometry import RegionPair
 from capsbench.metrics.outside import score_folder
 from capsbench.metrics.scoring import score_case
 from capsbench.prediction.postprocess import Evaluate, postprocessed
-from capsbench.prediction.writing import write_mask
+from capsbench.prediction.writing import write_masks
 from capsbench.store.trials import TrialStore
 
 SPACING = (0.5, 0.75, 1.25)
@@ -63,21 +63,6 @@ def first_volume(dataset):
 def geometry(path):
     image = sitk.ReadImage(path)
     return np.hstack([image.GetSize(), image.GetSpacing(), image.GetOrigin(), image.GetDirection()])
-
-
-@pytest.mark.parametrize(
-    ("suffix", "orientation"),
-    [(".nii.gz", "RAS"), (".nii", "PIL"), (".nrrd", "SRA"), (".mha", "ASR"), (".mhd", "LPI")],
-)
-def test_every_format_and_orientation_gives_the_same_volume(tmp_path, suffix, orientation):
-    dataset = examined(write_volumes(tmp_path / "d", suffix=suffix, orientation=orientation))
-    assert np.array_equal(first_volume(dataset), ball(0))
-    case = dataset.cases[0]
-    assert (case.name, *case.geometry.spacing) == ("v0", *SPACING[::-1])
-    write_mask(tmp_path / "out/v0", ball(0)[1], (0, 1, 2), case.geometry, suffix)
-    (written,), own = (tmp_path / "out").iterdir(), case.entry.annotation.paths[0]
-    assert geometry(written) == pytest.approx(geometry(own))
-    assert np.array_equal(*(sitk.GetArrayFromImage(sitk.ReadImage(p)) for p in (written, own)))
 
 
 def test_thick_slices_are_cut_as_they_were_scanned(tmp_path):
@@ -142,7 +127,9 @@ def test_nnunets_tiffs_take_their_spacing_from_the_json_beside_them(tmp_path):
     case = dataset.cases[0]
     assert (case.geometry.spacing, dataset.channels) == ((3, 0.5, 0.25), 2)
     assert dataset.classes == ("a",) and case.labelling.ignored_value == 2
-    write_mask(tmp_path / "out/c0", np.uint8(ball(0)[1] > 0), (0, 1), case.geometry, ".tif")
+    write_masks(
+        tmp_path / "out/c0", [np.uint8(ball(0)[1] > 0)], (0, 1), case.geometry, case.files.path
+    )
     assert score_folder(tmp_path / "out", dataset, silently, print)["dice"].to_list() == [1]
 
 

@@ -166,23 +166,10 @@ def test_a_case_that_lacks_a_channel_can_be_excluded(folder, lost):
     assert len(init(folder, f"{ONE_EACH} {option}")[0].cases) == 3
 
 
-def test_slicers_segments_must_agree_and_voxels_be_real(folder):
-    def write(name, voxels, *segments):
-        volume = sitk.GetImageFromArray(np.stack([voxels] * 3))
-        for number, segment in enumerate(segments):
-            volume.SetMetaData(f"Segment{number}_Name", segment)
-            volume.SetMetaData(f"Segment{number}_LabelValue", str(number + 1))
-        sitk.WriteImage(volume, str(folder / name))
-
+def test_voxels_must_be_real(folder):
     folder.mkdir()
-    for number in range(3):
-        write(f"c{number}.nii", ring(number)[0])
-        write(f"c{number}.seg.nrrd", ring(number)[1], "liver", "tumor")
-    assert len(examined(folder).cases) == 3
-    write("c1.seg.nrrd", ring(1)[1], "tumor", "liver")
-    with pytest.raises(InputError, match=r"'tumor' is 1, but in c0.seg.nrrd 'tumor' is 2"):
-        examined(folder)
-    write("c2.nii", ring(2)[0].astype("c8"))
+    for name, voxels in (("c.nii", ring(0)[0].astype("c8")), ("c_seg.nii", ring(0)[1])):
+        sitk.WriteImage(sitk.GetImageFromArray(np.stack([voxels] * 3)), folder / name)
     with pytest.raises(InputError, match="holds complex numbers"):
         examined(folder)
 

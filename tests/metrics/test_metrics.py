@@ -17,7 +17,7 @@ from capsbench.metrics.scoring import score_case
 
 
 def score_region(predicted, true, spacing=(1, 1), lumen=None):
-    return score_class(MaskPair(predicted, true, spacing, lumen), 1)
+    return score_class(MaskPair(predicted, true, spacing, Labelling((0, 1, 2), lumen=lumen)), (1,))
 
 
 def distances(ones, others, spacing):
@@ -98,7 +98,8 @@ def vessel(lumen, outer):
 
 def ivus_scores(predicted):
     case = SimpleNamespace(
-        geometry=Geometry((40, 40), (0.1, 0.1)), labelling=Labelling((0, 1, 2), lumen=1)
+        geometry=Geometry((40, 40), (0.1, 0.1)),
+        labelling=Labelling((0, 1, 2), lumen=1, names=("lumen", "wall")),
     )
     return list(score_case(predicted, vessel(5, 10), case))
 
@@ -132,9 +133,9 @@ def test_surface_dice_equals_monais(seed, spacing, pixels):
     regions, tolerance = [ring(each)[1] == 2 for each in (seed, seed + 1)], pixels * spacing[0]
     pair = (torch.from_numpy(region)[None, None] for region in regions)
     theirs = compute_surface_dice(*pair, [tolerance], True, spacing=spacing).item()
-    assert score_class(MaskPair(*regions, spacing, None, tolerance), 1)["nsd"] == pytest.approx(
-        theirs
-    )
+    assert score_class(
+        MaskPair(*regions, spacing, Labelling((0, 1), surface_tolerance=tolerance)), (1,)
+    )["nsd"] == pytest.approx(theirs)
 
 
 def test_contour_hausdorff_and_jaccard_equal_monais():

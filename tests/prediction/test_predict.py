@@ -143,7 +143,7 @@ def test_bad_input_writes_nothing(results, tmp_path):
 @given(arrays(bool, (6, 7)))
 def test_contours_enclose_exactly_their_region(region):
     rebuilt = np.zeros_like(region)
-    for _, points in contours(region.astype(np.uint8), ["a"]).group_by("contour"):
+    for _, points in contours([("a", region)]).group_by("contour"):
         rebuilt ^= fill_contour(points.select("x", "y").to_numpy(), region.shape)
     assert np.array_equal(rebuilt, region)
 
@@ -151,7 +151,7 @@ def test_contours_enclose_exactly_their_region(region):
 def test_contours_are_numbered_from_the_longest_and_hold_each_point_once():
     mask = np.zeros((9, 12), np.uint8)
     mask[0, 0] = mask[2:7, 3:9] = mask[8, 9:] = 1
-    found = contours(mask, ["a"])
+    found = contours([("a", mask == 1)])
     lengths = found.group_by("contour", maintain_order=True).len().rows()
     assert lengths == [(1, 22), (2, 8), (3, 4)] and not found.is_duplicated().any()
     assert set(found.tail(4).select("x", "y").rows()) == {(0.5, 1), (1, 0.5), (1.5, 1), (1, 1.5)}

@@ -39,6 +39,8 @@ class File:
     def stored_values(self, index: int) -> np.ndarray:
         syntax = self.data.file_meta.TransferSyntaxUID
         with self._lock:
+            if self.data.BitsAllocated == 1 and not syntax.is_encapsulated:
+                return self._bits(index)
             if not syntax.is_encapsulated:
                 return get_decoder(syntax).as_array(self.data, index=index)[0]
             frame = encapsulate([self._compressed[index]])
@@ -49,6 +51,14 @@ class File:
         is_pillows = syntax in (JPEGBaseline8Bit, JPEGExtended12Bit, JPEG2000)
         plugin = "pillow" if is_pillows and self.data.BitsAllocated == 8 else ""
         return get_decoder(syntax).as_array(frame, decoding_plugin=plugin, **options)[0]
+
+    def _bits(self, index: int) -> np.ndarray:
+        """A frame may begin within a byte, which pydicom does not allow for."""
+        size = self.data.Rows * self.data.Columns
+        start, skipped = divmod(index * size, 8)
+        packed = np.frombuffer(self.data.PixelData, np.uint8, -(-(skipped + size) // 8), start)
+        bits = np.unpackbits(packed, bitorder="little")[skipped : skipped + size]
+        return bits.reshape(self.data.Rows, self.data.Columns)
 
     @cached_property
     def palette(self) -> np.ndarray:

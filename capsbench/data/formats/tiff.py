@@ -35,9 +35,9 @@ class _Stack:
     def __init__(self, path: Path) -> None:
         self.file, self.lock = TiffFile(path), threading.Lock()
         self.whole: np.ndarray | None = None
+        self.count = sum(not page.aspage().is_reduced for page in self.file.pages)
         series, first = self.file.series[0], self.file.pages.first
         require_small(path, first.imagelength * first.imagewidth)
-        self.count = sum(not page.is_reduced for page in self.file.pages)  # type: ignore[union-attr]
         if "C" in series.axes and "S" not in series.axes:
             channels_last = np.moveaxis(series.asarray(), series.axes.index("C"), -1)
             self.whole = channels_last.reshape(-1, *channels_last.shape[-3:])

@@ -37,15 +37,16 @@ def infer_classes(folder: Path, surveys: Sequence[Survey], ignored: int | None) 
     if 0 not in pixels:
         remedy = f"renumber them, or if every pixel has a class, {NAME_THEM}"
         raise InputError(f"{folder}: no mask holds 0, or black, which is the background; {remedy}")
+    if ignored is None and (filling := _filling_whole_slices(surveys)):
+        name = f"{filling}, or a negative value," if filling == MOST_VALUE else filling
+        cause = f"{folder}: {name} fills whole slices of the masks, as if they were not drawn"
+        effect, otherwise = "leave it out of loss and scores", f"if it is a class, {NAME_THEM}"
+        raise Question(cause, f"--ignore {filling}", effect, otherwise)
     if _are_soft(present, pixels, solid, widths):
         cause = f"{folder}: the masks have soft edges, with the values {listed(present)}"
         raise Question(
             cause, "--threshold", "make them binary", f"if these are classes, {NAME_THEM}"
         )
-    if ignored is None and (filling := _filling_whole_slices(surveys)):
-        cause = f"{folder}: {filling} fills whole slices of the masks, as if they were not drawn"
-        effect, otherwise = "leave it out of loss and scores", f"if it is a class, {NAME_THEM}"
-        raise Question(cause, f"--ignore {filling}", effect, otherwise)
     values = values or present
     numbered, in_colour = values[-1] == len(values), values[-1] >= COLOUR
     together = [set(survey.values) - {0} for survey in surveys]

@@ -21,7 +21,7 @@ def names_in(annotations: Iterable[Annotation]) -> list[str]:
         # A damaged file is reported when it is read.
         numbered.update(names.items() if isinstance(names, dict) else ())
     distinct: dict[str, str] = {}
-    for _, name in sorted(numbered):
+    for _, name in sorted(numbered, key=lambda pair: (pair[0], pair[1].casefold(), pair[1])):
         distinct.setdefault(name.casefold(), name)
     return list(distinct.values())
 
