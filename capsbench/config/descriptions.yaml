@@ -40,7 +40,7 @@ patients: A number of patients, or a list of their ids.
 folds: Into how many parts the training patients are divided. Each method trains once per part, and validates on that part. By default, 5.
 draws: In place of folds, how many times to sample new training patients. 'images' or 'patients' sets each sample's size.
 run_folds: Train only these folds or draws, counted from 0.
-column: A manifest column that says train, validation or test for each image.
+column: A manifest column that says train, validation or test for each image, or gives the number of its fold.
 order: The order in which patients are picked. largest_first is the paper's, which tests on the patients with the fewest images.
 
 train: How the networks are trained.
@@ -70,7 +70,7 @@ stall_seconds: A trial that makes no progress for this long is restarted. It cha
 
 augment: Random changes to the training images. 0 turns one off.
 rotate: The largest rotation, in degrees.
-flip: Mirror along both axes (true), along one, or not at all (false).
+flip: Mirror along both axes (true), along one, or not at all (false). auto mirrors left to right, unless a class keeps to one side.
 scale: The largest zoom. 0.25 zooms in or out by a factor of up to 1.25.
 shift: The largest shift, as a share of the image's side.
 elastic: The strength of a smooth random deformation, as a share of the image's side.
@@ -82,8 +82,8 @@ custom: Your own augmentation, as package.module:Name. It is applied last.
 custom_args: Arguments for your own augmentation. Quote a value to pass it as text.
 
 evaluate: What is done to the predictions before they are scored. Changing it trains nothing again.
-mirror: Average the predictions over mirror images. Use it only if training flips too.
-largest_component: Keep only each class's largest connected region.
+mirror: Average the predictions over mirror images. auto does so along one axis, if training flips.
+largest_component: Keep only each class's largest connected region. auto does so if each class is one piece in the training volumes.
 fill_holes: Fill background that a class encloses with that class.
 
 methods: The methods to compare, under names that you choose.

@@ -117,9 +117,8 @@ def _with_slices_joined(folder: Path, pairs: list[Pair], series: dict[Path, Path
     """Make one pair of those whose images are single slices of the same series."""
     groups: dict[tuple[Path, ...], list[Pair]] = {}
     for pair in pairs:
-        is_slice = (
-            pair.images[0] in series and not dicom_headers(folder / pair.images[0])[0].planes[1:]
-        )
+        first = pair.images[0]
+        is_slice = first in series and len(dicom_headers(folder / first)[0].planes) == 1
         images = tuple(_joined(pair.images, series)) if is_slice else pair.images
         groups.setdefault(images, []).append(pair)
     joined = []

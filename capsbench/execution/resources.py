@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from capsbench.errors import InputError
+from capsbench.errors import InputError, first_few
 from capsbench.planning.trials import Task
 
 # A worker with torch loaded and a 256 x 256 capsule network in training, and a margin.
@@ -125,6 +125,6 @@ def allocate(wanted: Resources, nodes: Sequence[Node], trials: int, ram: float) 
         remedy = "ask for less with --gpus, --cpus or --workers"
         if wanted.address:
             remedy += ", or add a node (--wait gives it time)"
-        listed = "; ".join(map(str, nodes[:8])) + ("; ..." if len(nodes) > 8 else "")
+        listed = first_few([str(node) for node in nodes], 8, "; ")
         raise InputError(f"a trial needs {allocation}, but {listed}; {remedy}")
     return allocation

@@ -58,8 +58,8 @@ def choose_resolution(train: Train, model: Model, cases: Cases, dataset: Dataset
         train = _with_batch(train, max(LEAST_WHOLE_BATCH, round(batch)), reasons)
         return Resolution(replace(train, size=side), 2, (), reasons)
 
-    spacing = _spacing(train, facts, "mm" if cases[0].geometry.spacing else "px", reasons)
     dims = _dims(train, model, dataset, reasons)
+    spacing = _spacing(train, facts, dims, dataset.unit, reasons)
     shapes = np.maximum(1, facts.extents / spacing)
     if dims < len(spacing):
         shapes[:, 0] = facts.extents[:, 0] / facts.spacings[:, 0]
@@ -108,7 +108,9 @@ def _with_batch(train: Train, batch: int, reasons: dict[str, str]) -> Train:
     return replace(train, batch=batch)
 
 
-def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, str]) -> np.ndarray:
+def _spacing(
+    train: Train, facts: Measurements, dims: int, unit: str, reasons: dict[str, str]
+) -> np.ndarray:
     """For each of the scans' axes."""
     widths = facts.widths.min(0)
     usual = np.clip(widths / LEAST_WIDTH, facts.spacings.min(0), np.median(facts.spacings, 0))
@@ -118,11 +120,10 @@ def _spacing(train: Train, facts: Measurements, unit: str, reasons: dict[str, st
     coarsest = min(widths.min() / COARSENED_WIDTH, longest / COARSENED_SIDE)
     # In half octaves, so that folds tend to agree.
     factor = 2 ** (math.floor(2 * math.log2(max(1, coarsest / usual.min()))) / 2)
-    spacing = usual if factor == 1 else np.maximum(usual, factor * usual.min())
-    spacing = np.array([float(f"{size:.4g}") for size in spacing])
+    spacing = np.array([float(f"{size:.4g}") for size in np.maximum(usual, factor * usual.min())])
     wide = f"the thinnest class is {(widths / spacing)[-2:].min():.0f} pixels wide"
     times = "" if factor == 1 else f"{factor:.2g} times "
-    reasons["spacing"] = f"{_times(spacing)} {unit}, {times}the scans' own, at which {wide}"
+    reasons["spacing"] = f"{_times(spacing[-dims:])} {unit}, {times}the scans' own, at which {wide}"
     return spacing
 
 

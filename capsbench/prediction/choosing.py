@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from capsbench.errors import InputError, suggest
+from capsbench.errors import InputError, first_few, suggest
 from capsbench.store.plan import PlannedTrial
 from capsbench.store.results import Results
 
@@ -34,10 +34,9 @@ def choose_trials(
         raise InputError(f"{results.folder}: no network has finished training yet")
 
     def cell_choices() -> str:
-        numbers = list(dict.fromkeys(number for number, _ in rows))[:30]
-        return "choose --cell " + "; ".join(
-            f"{number} for {plan.cells[number].title or 'the study'}" for number in numbers
-        )
+        numbers = dict.fromkeys(number for number, _ in rows)
+        titles = [f"{number} for {plan.cells[number].title or 'the study'}" for number in numbers]
+        return f"choose --cell {first_few(titles, 30, '; ')}"
 
     for key, wanted in (("method", method), ("cell", cell), ("fold", fold)):
         values = [number if key == "cell" else getattr(trial, key) for number, trial in rows]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from capsbench.errors import first_few
 from capsbench.reporting.grouping import unique
 from capsbench.store.plan import Comparison, Plan, PlannedTrial
 
@@ -20,9 +21,7 @@ def counted(number: int, noun: str) -> str:
 
 def listed(names: Iterable[str], separator: str = ", ") -> str:
     """Each name once. Of a long list, only the first few."""
-    names = unique(filter(None, names))
-    text, more = separator.join(names[:MOST_NAMED]), len(names) - MOST_NAMED
-    return f"{text} and {more:,} more" if more > 0 else text
+    return first_few(unique(filter(None, names)), MOST_NAMED, separator)
 
 
 def span(numbers: Iterable[int]) -> str:
