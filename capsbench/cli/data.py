@@ -169,6 +169,13 @@ def init(
             help="A mask with as many voxels as its image fits it, whatever its header says.",
         ),
     ] = False,
+    copy_origin: Annotated[
+        bool,
+        Option(
+            "--copy-origin",
+            help="A mask has lost its origin, but its header's directions are right.",
+        ),
+    ] = False,
     resample: Annotated[
         bool, Option("--resample", help="Place a mask on its image's grid by its own header.")
     ] = False,
@@ -212,6 +219,7 @@ def init(
         wins=tuple(wins or ()),
         undrawn=undrawn,
         copy_geometry=copy_geometry,
+        copy_origin=copy_origin,
         resample=resample,
         resize=resize,
     )

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from statistics import fmean
+
+import numpy as np
 
 from capsbench.data.description import FILE_NAME, Description
 from capsbench.data.entries import Entry
 from capsbench.data.intensities import IntensityScale
 from capsbench.data.labels.masks import IN_FLAT_COLOURS, shades_differ
 from capsbench.data.labels.overlaps import which_wins
+from capsbench.data.labels.undrawn import Sparse, standing_out
 from capsbench.data.labels.values import value_name
 from capsbench.data.questions import Duplicate, Problem, Question
 from capsbench.data.survey import Survey
@@ -100,19 +104,48 @@ def _overlaps(found: Surveyed, classes: dict[int, str]) -> Iterator[Problem]:
             f"{masks[0]}: the classes {first_few(names, 8)} overlap, in {len(masks):,} of "
             f"{len(found):,} masks, but a pixel has only one class"
         )
-        yield which_wins(cause, names)
+        has_segments = found[0][0].annotation.rules.segments
+        yield which_wins(
+            cause, names, "to use only some, name each with --segment" if has_segments else ""
+        )
+
+
+def _films(found: Surveyed) -> Iterator[tuple[Surveyed, Sparse]]:
+    """The 2D frames that share a mask file, and how sparsely they are drawn."""
+    films: dict[tuple[Path, ...], list[tuple[Entry, Survey]]] = {}
+    for entry, survey in found:
+        films.setdefault(entry.annotation.paths, []).append((entry, survey))
+    for paths, frames in films.items():
+        is_marked = np.array([survey.values != (0,) for _, survey in frames], int)
+        if paths and 0 < is_marked.sum() < len(frames):
+            is_out, sparse = standing_out(is_marked)
+            yield frames, sparse if 2 * is_out.sum() > is_marked.sum() else Sparse()
+
+
+def without_undrawn_frames(found: Surveyed) -> Surveyed:
+    undrawn = {
+        entry.files
+        for frames, sparse in _films(found)
+        for entry, survey in frames
+        if any(sparse) and survey.values == (0,)
+    }
+    return [(entry, survey) for entry, survey in found if entry.files not in undrawn]
 
 
 def _undrawn_slices(found: Surveyed) -> Iterator[Problem]:
     """One small lesion may lie on a single slice, but not most of them, or many in a row."""
-    drawn = [(entry, survey) for entry, survey in found if len(survey.values) > 1]
-    sparse = [(e, s) for e, s in drawn if s.lone_slices and not s.slice_filler]
-    if 2 * len(sparse) > len(drawn) or any(survey.lone_slices > 2 for _, survey in sparse):
+    drawn = {entry.annotation.paths for entry, survey in found if len(survey.values) > 1}
+    masks = [(entry, survey.sparse) for entry, survey in found if not survey.slice_filler]
+    masks += [(frames[0][0], sparse) for frames, sparse in _films(found)]
+    sparse = [(entry, each) for entry, each in masks if any(each)]
+    singles = sum(each.singles > 0 for _, each in sparse)
+    if 2 * singles > len(drawn) or any(sum(each) > 2 for _, each in sparse):
         cause = (
-            f"{sparse[0][0].annotation.paths[0]}: has single drawn slices with empty ones between "
-            f"them, as {len(sparse):,} of {len(found):,} masks have. Were the others not drawn?"
+            f"{sparse[0][0].annotation.paths[0]}: has single drawn slices or frames with empty "
+            f"ones between them, as {len(sparse):,} of {len(drawn):,} masks have. Were the others "
+            "not drawn?"
         )
-        effect = "leave empty slices out of loss and scores"
+        effect = "leave the empty slices of such masks out of loss and scores"
         otherwise = "if they really show nothing, use --undrawn background"
         yield Question(cause, "--undrawn ignore", effect, otherwise)
 

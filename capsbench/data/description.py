@@ -49,6 +49,7 @@ class Description:
     wins: tuple[str, ...] = ()
     undrawn: Literal["ignore", "background"] | None = None
     copy_geometry: bool = False
+    copy_origin: bool = False
     resample: bool = False
     resize: bool = False
     folder: str | None = None
@@ -102,6 +103,7 @@ class Description:
             invert=bool(self.invert),
             ignores_undrawn=ignores_undrawn,
             copy_geometry=self.copy_geometry,
+            copy_origin=self.copy_origin,
             resample=self.resample,
             resize=self.resize,
         )

@@ -29,8 +29,11 @@ class Entry:
 
 def files_digest(stored: ScanFiles | Annotation) -> str:
     """A hash of the files' bytes, and of what each one stands for."""
-    # A stack is hashed once for all its frames.
-    hashed = _hash_file if stored.frame is None else _hash_stack
+    # A stack is hashed once for all its frames, and a DICOM SEG for all its images.
+    is_shared = stored.frame is not None or (
+        isinstance(stored, Annotation) and stored.rules.segments
+    )
+    hashed = _hash_stack if is_shared else _hash_file
     try:
         hashes = [hashed(file) for path in stored.paths for file in stored_files(path)]
     except OSError as error:

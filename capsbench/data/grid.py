@@ -99,15 +99,23 @@ class Grid:
             voxels[:, axis] = (ends if sign > 0 else 1 - ends) * (self.size[axis] - 1)
         return self.positions_of(voxels)
 
+    def centred_on(self, other: "Grid") -> "Grid":
+        affine = self.affine
+        affine[:3, 3] += other.corners().mean(0) - self.corners().mean(0)
+        return replace(self, matrix=tuple(affine.ravel().tolist()))
+
     def cut_like(self, other: "Grid") -> "Grid | None":
         """This grid with the other's slices, rows and columns, if they have the same voxels."""
         steps = np.linalg.solve(other.affine[:3, :3], self.affine[:3, :3])
         nearest = _nearest_axes(steps)
         axes = tuple((nearest[axis][0], nearest[axis][1] * sign) for axis, sign in other.axes)
         turned = replace(self, axes=axes)
-        distance = np.abs(turned.corners() - other.corners()).max()
-        fits = turned.shape == other.shape and distance <= TOLERANCE * min(other.spacing)
-        return turned if fits else None
+        return turned if turned.shows_as(other) else None
+
+    def shows_as(self, other: "Grid") -> bool:
+        """Whether each slice, row and column of the two lies at the same place."""
+        distance = np.abs(self.corners() - other.corners()).max()
+        return self.shape == other.shape and distance <= TOLERANCE * min(other.spacing)
 
     def __str__(self) -> str:
         sides = " x ".join(f"{side:.5g}" for side in np.linalg.norm(self.affine[:3, :3], axis=0))

@@ -48,6 +48,8 @@ def examine(source: Source, track: Track) -> Examined:
     found = [(e, s) for e, s in zip(source.entries, outcomes, strict=True) if isinstance(s, Survey)]
     if not found:
         return Examined(distinct(problems))
+    if source.rules.ignores_undrawn:
+        found = [*checks.without_undrawn_frames(found)]
     names = _class_names(source, found, problems)
     problems += checks.problems_across(found, source.description, source.classes)
     if problems:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from capsbench.data.entries import Entry
-from capsbench.data.formats.base import SERIES, is_series
+from capsbench.data.formats.base import SERIES, is_series, named_file
 from capsbench.data.formats.decoders import count_frames, decoder, is_volume
 from capsbench.data.labels.annotation import Annotation
 from capsbench.data.labels.segments import holds_segments
@@ -173,8 +173,8 @@ def _entries(row: Row, folder: Path, frames_in: Callable[[Path], int]) -> list[E
         if frame:
             raise ValueError("the image is a volume, which takes no frame number")
         if given[0].name.endswith(SERIES) and all(map(_is_picture, annotation.paths)):
-            file = given[0].with_name(given[0].name.removesuffix(SERIES))
-            entry = replace(entry, annotation=Annotation((), slices=((file, annotation),)))
+            drawn = named_file(given[0]), annotation
+            entry = replace(entry, annotation=Annotation((), slices=(drawn,)))
         return [entry]
     frames = frames_in(image)
     if any(frames_in(path) != frames for path in modalities):

@@ -43,7 +43,7 @@ def read_scan(files: ScanFiles) -> Scan:
 
 
 def _require_same_grid(path: Path, own: Geometry, first: Path, wanted: Geometry) -> None:
-    if own.grid and wanted.grid and own.grid.cut_like(wanted.grid) != own.grid:
+    if own.grid and wanted.grid and not own.grid.shows_as(wanted.grid):
         raise InputError(
             f"{path}: lies on another grid than {first.name}: {own.grid}, against {wanted.grid}; "
             "register it to that image"

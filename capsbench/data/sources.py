@@ -12,7 +12,7 @@ from capsbench.data.description import FILE_NAME, Description, read_description
 from capsbench.data.entries import Entry
 from capsbench.data.formats.base import decoding
 from capsbench.data.labels.annotation import Annotation
-from capsbench.data.labels.names import names_in, segment_classes, value_of
+from capsbench.data.labels.names import names_in, require_all_named, segment_classes, value_of
 from capsbench.data.labels.rules import MaskRules
 from capsbench.data.labels.values import UNDRAWN
 from capsbench.data.questions import Problem
@@ -96,6 +96,8 @@ def _classes_and_rules(
 ) -> tuple[dict[int, str], MaskRules]:
     rules = description.rules
     if names := names_in(entry.annotation for entry in entries):
+        if not classes:
+            require_all_named(folder, [entry.annotation for entry in entries])
         classes, values = segment_classes(folder, names, description, classes)
         rules = replace(rules, segments=tuple(values.items()))
     elif classes and (rules.threshold or rules.invert):
@@ -105,7 +107,9 @@ def _classes_and_rules(
         classes = {255: next(iter(classes.values()))}
     if any(entry.annotation.slices for entry in entries):
         rules = replace(rules, ignore=rules.ignore or UNDRAWN)
-    wins = tuple(value_of(folder, "wins", text, classes) for text in description.wins)
+    unused = set(names).difference(classes.values())
+    key = f"'wins' in {FILE_NAME}"
+    wins = tuple(value_of(folder, key, n, classes) for n in description.wins if n not in unused)
     return classes, replace(rules, wins=wins)
 
 

@@ -13,7 +13,7 @@ from capsbench.data.duplicates.thumbnails import Thumbnails, thumbnails_of
 from capsbench.data.entries import Entry
 from capsbench.data.intensities import Intensities
 from capsbench.data.labels.outlines import is_hollow
-from capsbench.data.labels.undrawn import lone_slices, slice_filler
+from capsbench.data.labels.undrawn import Sparse, drawn_slices, slice_filler
 from capsbench.data.labels.values import class_numbers, colour_values, count_values
 from capsbench.data.reading import read_scan
 from capsbench.data.scan import Geometry
@@ -23,7 +23,7 @@ from capsbench.hashing import digest
 from capsbench.threads import attempt_each
 
 # Raise this when a file would decode differently.
-VERSION = 7
+VERSION = 8
 # A thin ring in fewer of a volume's slices is only where they graze an organ.
 HOLLOW_SLICES = 0.25
 # Stray specks do not make a class several pieces.
@@ -61,8 +61,7 @@ class Survey(NamedTuple):
     contours_cross: bool
     shade: tuple[float, ...]
     overlapping: tuple[tuple[int, int], ...]
-    lone_slices: int
-    """The drawn slices between empty ones, if most drawn slices are such."""
+    sparse: Sparse
     slice_filler: int
 
     @property
@@ -109,10 +108,11 @@ def _survey(
     slices = mask.values.reshape(-1, *scan.geometry.plane)
     regions = (slices > 0) & (slices != (entry.annotation.rules.ignore or 0))
     is_volume = scan.geometry.is_volume
-    lone = lone_slices(regions)[1] if is_volume else 0
+    sparse = drawn_slices(regions)[1] if is_volume else Sparse()
     regions = regions[regions.any((1, 2))]
     edges = np.concatenate([regions[:, 0], regions[:, -1], regions[..., 0], regions[..., -1]], 1)
-    colours = [] if mask.palette is None else colour_values(mask.palette[values]).tolist()
+    palette = [] if mask.palette is None else colour_values(mask.palette).tolist()
+    colours = [palette[v] if v < len(palette) else v for v in values.tolist() if palette]
     return Survey(
         file_digest=file_digest,
         geometry=scan.geometry,
@@ -134,7 +134,7 @@ def _survey(
         contours_cross=mask.contours_cross,
         shade=mask.shade,
         overlapping=mask.overlapping,
-        lone_slices=lone,
+        sparse=sparse,
         slice_filler=slice_filler(slices) if is_volume else 0,
     )
 

@@ -7,17 +7,7 @@ from typing import Any, Literal
 
 from capsbench.data.description import Description, mask_value
 from capsbench.errors import InputError, SettingError
-
-_SAVED_AS_THEY_ARE = (
-    "threshold",
-    "invert",
-    "palette",
-    "wins",
-    "undrawn",
-    "copy_geometry",
-    "resample",
-    "resize",
-)
+from capsbench.yamlfile import keys_of
 
 
 @dataclass(frozen=True)
@@ -44,6 +34,7 @@ class Choices:
     wins: tuple[str, ...] = ()
     undrawn: Literal["ignore", "background"] | None = None
     copy_geometry: bool = False
+    copy_origin: bool = False
     resample: bool = False
     resize: bool = False
 
@@ -59,8 +50,8 @@ class Choices:
         settings: dict[str, Any] = {}
         if self.fill or self.keep_outlines:
             settings["outlines"] = "fill" if self.fill else "keep"
-        for key in _SAVED_AS_THEY_ARE:
-            if value := getattr(self, key):
+        for key in keys_of(Description):
+            if value := getattr(self, key, None):
                 settings[key] = value
         if self.segment:
             pairs = (each.partition("=") for each in self.segment)

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 from capsbench.data.naming import (
     IMAGE_WORD,
     Words,
-    common_words,
     differing_words,
     file_stem,
     shortened_stems,
@@ -47,13 +48,15 @@ def _paired(found: dict[Path, list[Path]]) -> int:
 
 def _places(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Words]:
     """The words of each file's folders that vary among both images and masks, such as a case."""
-    folders = {path: words(str(path.parent)) for path in (*images, *masks)}
-    varying = []
+    own: dict[Path, list[str]] = {}
     for files in (images, masks):
-        every = {word for path in files for word in folders[path]}
-        varying.append(every - common_words(folders[path] for path in files))
-    shared = set.intersection(*varying)
-    return {path: tuple(word for word in each if word in shared) for path, each in folders.items()}
+        folders = {folder: words(str(folder)) for folder in {path.parent for path in files}}
+        # Counted, since a word that all have may come again as a case's number, as in set1.1.
+        common = reduce(and_, map(Counter, folders.values())) if folders else Counter()
+        varying = {key: [*(Counter(each) - common).elements()] for key, each in folders.items()}
+        own |= {path: varying[path.parent] for path in files}
+    shared = set.intersection(*({w for p in files for w in own[p]} for files in (images, masks)))
+    return {path: tuple(word for word in each if word in shared) for path, each in own.items()}
 
 
 def _rules(
@@ -80,6 +83,8 @@ def _rules(
 
 def _varying_parts(names: dict[Path, Words]) -> Keys:
     parts = differing_words(list(names.values()))
+    # Numbers count by their value, however many zeros lead them.
+    parts = [tuple(word.lstrip("0") for word in part) for part in parts]
     return {path: [part] if part else [] for path, part in zip(names, parts, strict=True)}
 
 
@@ -101,7 +106,7 @@ def _without_marks(
         rest = tuple(word for word in name if word not in marks)
         # The 1 of 'manual1' belongs to that word.
         is_numbered = are_masks and len(name) > 2 and name[-2] in marks and name[-1] not in marks
-        keys[path] = [rest, rest[:-1]] if is_numbered else [rest]
+        keys[path] = [key for key in (rest, rest[:-1] if is_numbered else ()) if key]
     return keys
 
 

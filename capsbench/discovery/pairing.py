@@ -72,7 +72,7 @@ def pair_files(folder: Path, choices: Choices) -> Pairing:
         kinds = [_likely_images(folder, files, likely)]
     series = {} if choices.slices_as_frames else _series(folder, files)
     # Pictures are paired with single slices, and all other masks with whole series.
-    pictures = [mask for mask in masks if format_of(folder / mask) not in ("volumes", "dicom")]
+    pictures = [mask for mask in masks if _is_picture(folder / mask)]
     whole = {} if 2 * len(pictures) > len(masks) else series
     images = [[path for path in files if path in kind and path not in masks] for kind in kinds]
     in_order = [_joined(each, whole) for each in images]
@@ -91,12 +91,16 @@ def pair_files(folder: Path, choices: Choices) -> Pairing:
     others = _joined((path for path in every if path not in excluded), whole)
     pairing = _checked(folder, pairs, problems, others, choices)
     if not whole:
-        pairing = pairing._replace(pairs=_with_slices_joined(folder, pairing.pairs, series))
+        pairing = pairing._replace(pairs=_as_whole_series(folder, pairing.pairs, series))
     if excluded:
         pairing.notes.append(
             f"{len(excluded):,} file(s) are excluded: {examples(sorted(excluded))}"
         )
     return pairing
+
+
+def _is_picture(path: Path) -> bool:
+    return format_of(path) not in ("volumes", "dicom")
 
 
 def _series(folder: Path, files: list[Path]) -> dict[Path, Path]:
@@ -113,7 +117,7 @@ def _joined(files: Iterable[Path], series: dict[Path, Path]) -> list[Path]:
     return list(dict.fromkeys(series.get(file, file) for file in files))
 
 
-def _with_slices_joined(folder: Path, pairs: list[Pair], series: dict[Path, Path]) -> list[Pair]:
+def _as_whole_series(folder: Path, pairs: list[Pair], series: dict[Path, Path]) -> list[Pair]:
     """Make one pair of those whose images are single slices of the same series."""
     groups: dict[tuple[Path, ...], list[Pair]] = {}
     for pair in pairs:
@@ -172,6 +176,9 @@ def _likely_images(folder: Path, files: list[Path], masks: set[Path]) -> set[Pat
     images = {
         p for p in set(files) - masks if p.suffix != ".txt" and not holds_segments(folder / p)
     }
+    if masks and not any(_is_picture(folder / mask) for mask in masks):
+        # Such as the screenshot that 3D Slicer saves with a scene.
+        images = {path for path in images if not _is_picture(folder / path)} or images
     if nnunet.holds_dataset(folder):
         return {path for path in images if path.parts[0] in ("imagesTr", "imagesTs")}
     if any(path.parts[0] == "images" for path in images):
@@ -182,7 +189,8 @@ def _likely_images(folder: Path, files: list[Path], masks: set[Path]) -> set[Pat
 def _likely_masks(folder: Path, files: list[Path]) -> set[Path]:
     if nnunet.holds_dataset(folder):
         return {path for path in files if path.parts[0] in ("labelsTr", "labelsTs")}
-    return masks_among(files) or {path for path in files if holds_segments(folder / path)}
+    named, segments = masks_among(files), {path for path in files if holds_segments(folder / path)}
+    return segments if named <= segments else named
 
 
 def _pairs(

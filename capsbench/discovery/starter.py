@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
 from glob import escape
 from pathlib import Path
 from shlex import quote
@@ -13,7 +15,7 @@ import yaml
 from capsbench.config import schema
 from capsbench.data import description, manifest
 from capsbench.data.cases import Dataset
-from capsbench.data.formats.base import SERIES
+from capsbench.data.formats.base import named_file
 from capsbench.data.questions import Duplicate, Problem, Question
 from capsbench.data.sources import folder_of, is_listed
 from capsbench.data.splits.folds import PARTS, with_column_folds
@@ -122,9 +124,22 @@ def write_starter(data: Path, to: Path, choices: Choices, track: Track) -> Start
     notes = [
         f"Found {counts}, with {', '.join(dataset.classes)}.",
         *notes,
+        *_missing_segments(dataset),
         *near_copy_lines(dataset, 5),
     ]
     return Started([_write(path, text) for path, text in texts.items()], notes, data)
+
+
+def _missing_segments(dataset: Dataset) -> Iterator[str]:
+    """Clinical files often lack a structure that is there, but was not needed."""
+    holders = Counter(value for case in dataset.cases for value in case.survey.values)
+    classes = zip(dataset.classes, dataset.labelling.values[1:], strict=True)
+    rare = [f"{name} ({holders[v]:,})" for name, v in classes if holders[v] < len(dataset.cases)]
+    if rare and dataset.has_volumes and dataset.cases[0].entry.annotation.rules.segments:
+        yield (
+            f"Only some masks have {first_few(rare, 8)}. In the others they count as absent, so "
+            "leave out a class that was not always drawn."
+        )
 
 
 def _beside_study(
@@ -198,7 +213,7 @@ def _examine_or_ask(name: str, data: Path, to: Path, choices: Choices, track: Tr
 def _as_question(data: Path, problem: Problem) -> Problem:
     if not isinstance(problem, Duplicate):
         return problem
-    glob = escape(problem.image.relative_to(data).as_posix().removesuffix(SERIES))
+    glob = escape(named_file(problem.image).relative_to(data).as_posix())
     return Question(problem.cause, f"--exclude {quote(glob)}", "leave the first of them out")
 
 

@@ -115,7 +115,7 @@ def _without_held_out(source: Dataset, fold: Fold) -> Dataset:
 def _require_same_task(other: Dataset, own: Dataset) -> None:
     cause = (
         f"has the classes {[*other.classes]}, but the study's data has {[*own.classes]}; both need "
-        "the same class names in the same order"
+        "the same class names in the same order, which 'classes' in dataset.yaml can give them"
     )
     require(other.classes == own.classes, "data", cause)
     cause = f"holds {other.noun}s, but the study's data holds {own.noun}s; both must be of one kind"

@@ -8,7 +8,7 @@ from capsbench.config.spec import Setup
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.intensities import scale_mismatch, scales_of
 from capsbench.errors import SettingError, require
-from capsbench.planning.layout import choose_evaluation, choose_flip
+from capsbench.planning.anatomy import choose_evaluation, choose_flip
 from capsbench.planning.resolution import choose_resolution
 from capsbench.preparation.neighbours import foreign_neighbour, with_neighbours
 from capsbench.preparation.sampling import Sampling

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from capsbench.data import manifest
 from capsbench.data.folders import image_files, scan_names, series_by_file
+from capsbench.data.formats.base import named_file
 from capsbench.data.formats.decoders import KNOWN_FORMATS
 from capsbench.data.intensities import Intensities, scale_mismatch
 from capsbench.data.labels.masks import looks_like_mask
@@ -38,6 +39,7 @@ class Inputs:
         pixel_mm: float | None,
         warn: Warn,
     ) -> None:
+        images = named_file(images)
         if not images.exists():
             raise InputError(f"{images}: no such file or folder")
         self._ensemble, self._data, self._view = ensemble, data, ensemble.preparation.view

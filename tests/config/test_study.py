@@ -121,8 +121,8 @@ def test_trial_ids_are_pinned(study):
     """If these change, every stored trial is orphaned."""
     split = "{folds: 2, test: {patients: 2}, order: largest_first}"
     paper = study(split=split, train="{steps: 20, size: 16, recipe: paper}")
-    assert ids(paper)[0] == "e17562e55ae45867"
-    assert ids(study())[0] == "93df34946eee2bea"
+    assert ids(paper)[0] == "41505c74d59be8ec"
+    assert ids(study())[0] == "9545e3fa97403d06"
 
 
 def test_ids_follow_settings_and_content_but_not_names_or_places(study, data, tmp_path):

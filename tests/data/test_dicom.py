@@ -4,6 +4,7 @@ import io
 from unittest.mock import patch
 
 import gdcm
+import highdicom
 import numpy as np
 import pydicom
 import pytest
@@ -24,6 +25,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from capsbench import InputError
+from capsbench.data.formats import dicom_seg_writer
 from capsbench.data.formats.decoders import read_spacing
 from capsbench.data.reading import read_scan
 from capsbench.data.scan import ScanFiles
@@ -190,6 +192,7 @@ def test_one_segmentation_serves_a_series_of_single_slices(tmp_path):
         item(ImagePositionPatient=[0, 0, 1])
     ]
     file.save_as(tmp_path / "seg/1.dcm")
+    (tmp_path / "dataset.yaml").write_text("undrawn: background")
     found = [loaded(case)[1] for case in examined(tmp_path).cases]
     assert np.array_equal(found, [masks[0] == 1, 0 * masks[1], masks[2] == 1])
 
@@ -227,3 +230,14 @@ def test_predict_skips_a_segmentation_whatever_its_name(study, tmp_path):
     file.unlink()
     with pytest.raises(InputError, match="holds only masks"):
         predict(results, file.parent, tmp_path / "none")
+
+
+def test_a_films_prediction_is_one_seg_that_refers_to_each_frame(tmp_path):
+    images, masks = map(np.stack, zip(*(ring(n, (23, 29)) for n in range(3)), strict=True))
+    film = dicom(tmp_path / "film.dcm", images)
+    dicom_seg_writer.write(tmp_path / "film", list(masks), film, ["core", "rim"], {})
+    seg = highdicom.seg.segread(tmp_path / "film.seg.dcm")
+    source = pydicom.dcmread(film).SOPInstanceUID
+    found = seg.get_pixels_by_source_frame(source, [1, 2, 3], combine_segments=True)
+    assert np.array_equal(found, masks)
+    assert np.array_equal([loaded(case)[1] for case in examined(tmp_path).cases], masks)

@@ -93,6 +93,7 @@ def test_slicer_draws_on_a_picture_too(folder):
 @pytest.mark.parametrize(
     ("image", "mask"),
     [
+        ("set1.{n}/ct.nii", "set1.{n}/masks/{organ}.nii"),
         ("s{n}/ct.nii", "s{n}/segmentations/{organ}.nii"),
         ("images/s{n}.nii", "masks/s{n}_{organ}.nii"),
         ("images/s{n}.nii", "masks/{organ}/s{n}.nii"),
@@ -105,7 +106,9 @@ def test_a_mask_for_each_organ_gives_a_class_for_each_name(folder, tmp_path, ima
         for value, organ in enumerate(["kidney_left", "kidney_right"], start=1):
             region = Volume(np.uint8(truth.voxels == value))
             write_nifti(folder / mask.format(n=n, organ=organ), region)
-            write_nifti(tmp_path / f"theirs/s{n}/{organ}.nii", region)
+            write_nifti(
+                tmp_path / f"theirs/{'set1.' if 'set' in image else 's'}{n}/{organ}.nii", region
+            )
     dataset = init_as_advised(folder)[1]
     assert dataset.classes == ("kidney_left", "kidney_right")
     assert np.array_equal(masks_of(dataset), TRUTH)
@@ -154,6 +157,45 @@ def test_undrawn_slices_are_asked_about_and_count_in_no_score(folder, tmp_path, 
     assert set(scores.select("dice", "hd", "hd95", "nsd").rows()) == {(1, 0, 0, 1)}
 
 
+def test_only_sparse_masks_lose_their_empty_slices(folder):
+    x, y, z = np.indices((20, 18, 10))
+    drawn = [x % 5 < 2, (x == 7) | (y == 9) | (z == 4), x >= 0, x >= 0]
+    truth = np.zeros((4, 20, 18, 10), "u1")
+    truth[:3, 2:18, 2:16, 1:9] = 1
+    for seed in range(4):
+        write_nifti(folder / f"images/c{seed}.nii", phantom(seed)[0])
+        write_nifti(folder / f"masks/c{seed}.nii", Volume(truth[seed] * drawn[seed]))
+    drawn[0] &= (x > 1) & (x < 18)
+    wanted = np.where(drawn, truth, 2).transpose(0, 3, 2, 1)
+    assert np.array_equal(masks_of(init_as_advised(folder)[1]), wanted)
+
+
+def test_a_films_undrawn_frames_are_left_out(folder):
+    for kind in ("images", "masks"):
+        (folder / kind).mkdir(parents=True)
+    for film in range(2):
+        images, masks = map(np.stack, zip(*map(ring, range(9 * film, 9 * film + 9)), strict=True))
+        masks[np.arange(9) % 4 > 0] = 0
+        np.save(folder / f"images/f{film}.npy", images)
+        np.save(folder / f"masks/f{film}.npy", masks)
+    message, dataset = init_as_advised(folder)
+    assert "not drawn" in message and [case.files.frame for case in dataset.cases] == [0, 4, 8] * 2
+
+
+def test_a_plain_mask_among_named_ones_needs_the_classes_values(folder):
+    write_cases(folder, as_nifti(lambda mask: mask))
+    (folder / "masks/c0.nii").unlink()
+    write_slicer(folder / "masks/c0.seg.nrrd", phantom(0)[1], *PLAIN[::-1])
+    with pytest.raises(InputError, match=r"c1.nii: cannot be read as named segments"):
+        examined(folder)
+    (folder / "dataset.yaml").write_text("classes: {1: kidney, 2: node}")
+    dataset = examined(folder)
+    assert np.array_equal(masks_of(dataset), TRUTH)
+    write_slicer(folder.parent / "o/c0.seg.nrrd", phantom(0)[1], PLAIN[0], ("nodes", 0, 2))
+    with pytest.raises(InputError, match="no mask has a segment named node, but there are nodes"):
+        score_folder(folder.parent / "o", dataset, silently, print)
+
+
 def test_the_edge_of_an_ignored_area_is_no_surface(folder, tmp_path):
     slab = np.zeros((20, 18, 10), "u1")
     slab[4:12, 4:12, 1:9] = 1
@@ -175,19 +217,38 @@ OTHER_GRIDS = {
     "--copy-geometry": [
         lambda mask: moved(mask, np.diag([0.8, 0.6, 1.5, 1])),
         lambda mask: moved(mask, RAS),
+        lambda mask: moved(mask, np.eye(4)),
     ],
-    "--resample": [lambda mask: mask.cropped((2, 3, 1), (17, 15, 8)), finer],
-    "--resize": [lambda mask: moved(finer(mask), AFFINE), lambda mask: moved(finer(mask), RAS)],
+    "--resample": [
+        lambda mask: mask.cropped((2, 3, 1), (17, 15, 8)),
+        lambda mask: mask.cropped((0, 0, 0), (20, 18, 8)),
+        finer,
+    ],
+    "--resize": [
+        lambda mask: moved(finer(mask), AFFINE),
+        lambda mask: moved(finer(mask), RAS),
+        lambda mask: Volume(finer(mask).voxels[..., ::2]),
+    ],
 }
 
 
-@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize("number", [0, 1, 2])
 @pytest.mark.parametrize("option", OTHER_GRIDS)
 def test_a_mask_on_another_grid_gets_an_option_that_gives_the_right_mask(folder, option, number):
     write_cases(folder, as_nifti(OTHER_GRIDS[option][number]))
     message, dataset = init_as_advised(folder, ONE_EACH)
     assert message.endswith(f"{option} --to {folder.parent / 'new.yaml'}")
     assert np.array_equal(masks_of(dataset), TRUTH)
+
+
+@pytest.mark.parametrize(("option", "signs"), [("--copy-geometry", 1), ("--copy-origin", -1)])
+def test_no_command_is_suggested_that_might_mirror_a_mask(folder, option, signs):
+    def lost(mask):
+        return Volume(mask.voxels[:, ::signs], np.diag([0.8, -0.6, 1.5, 1]))
+
+    with pytest.raises(InputError, match=r"(?s)--copy-geometry if .* --copy-origin if"):
+        init(write_cases(folder, as_nifti(lost)), ONE_EACH)
+    assert np.array_equal(masks_of(init(folder, f"{ONE_EACH} {option}")[0]), TRUTH)
 
 
 def test_pictures_of_another_size_are_resized_only_if_their_shapes_agree(folder):

@@ -102,6 +102,14 @@ def test_a_broken_series_is_refused_with_the_file_and_the_cause(folder, fault, c
         read_scan(ScanFiles((folder,)))
 
 
+def test_a_step_that_changes_a_little_is_not_averaged(folder):
+    for number, file in enumerate(write_series(folder, phantom(0)[0])[5:], start=1):
+        (data := pydicom.dcmread(file)).ImagePositionPatient[2] += 0.25 * number
+        data.save_as(file)
+    with pytest.raises(InputError, match="unevenly spaced"):
+        read_scan(ScanFiles((folder,)))
+
+
 def test_a_series_in_two_folders_is_refused(folder):
     files = write_series(folder / "a", phantom(0)[0])
     (folder / "b").mkdir()
@@ -134,6 +142,14 @@ def test_a_picture_for_each_slice_makes_the_volumes_mask(folder):
     (folder / "manifest.csv").unlink()
     frames = init(folder, "--slices-as-frames")[0]
     assert len(frames.cases) == 20 and not frames.has_volumes
+
+
+def test_pictures_are_paired_with_slices_by_their_numbers(folder):
+    for path in list(write_pictures(folder).glob("*/*/*")):
+        number = int(path.stem)
+        name = f"i{number:04d},0000b.dcm" if path.suffix == ".dcm" else f"liver_GT_{number:03d}.png"
+        path.rename(path.with_name(name))
+    assert is_the_phantoms(init(folder)[0])
 
 
 @pytest.mark.parametrize(("answer", "number"), [("skip", 3), ("empty", 0)])
@@ -173,6 +189,16 @@ def test_a_seg_lands_on_its_series_in_a_flat_export(folder, form):
     dataset = init(folder)[0]
     assert dataset.classes == ("liver", "spleen") and is_the_phantoms(dataset)
     assert "0.0.dcm#series" in (folder / "manifest.csv").read_text()
+
+
+def test_two_readers_of_one_series_are_not_merged_unasked(folder):
+    for seed in range(2):
+        image, mask = phantom(seed)
+        files = write_series(folder / f"p{seed}/ct", image, f"P{seed}")
+        write_seg(folder / f"p{seed}/a.dcm", files, mask.slices)
+    write_seg(folder / "p1/b.dcm", files, np.roll(mask.slices, 2, 2))
+    message, dataset = init_as_advised(folder)
+    assert "has the same segments as a.dcm" in message and is_the_phantoms(dataset)
 
 
 def square(low, high, z):

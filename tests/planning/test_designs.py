@@ -132,7 +132,7 @@ def test_several_datasets_are_reported_ranked_and_tabled(write, tmp_path):
     )
     for kind in ("txt", "md", "csv", "html", "tex") * 2:
         capsbench.report(results, table=True).save(tmp_path / f"table.{kind}")
-    assert pl.read_csv(tmp_path / "table.csv").shape == (2, 9)
+    assert pl.read_csv(tmp_path / "table.csv").shape == (2, 12)
     if shutil.which("pdflatex"):
         (tmp_path / "paper.tex").write_text(
             r"\documentclass{article}\usepackage{array,booktabs,graphicx}"
@@ -151,7 +151,11 @@ def test_subgroups_class_means_and_averages_follow_from_the_frames(write):
     table = capsbench.report(results, by="View", metrics="hd", methods=["wide"]).table
     for view, own in frames.group_by("view"):
         row = table.filter(setting=f"view {view[0]}", method="wide", **{"class": "mean of classes"})
-        assert row["mean"].item() == pytest.approx(own["hd"].mean())
+        assert row["mean"].item() == pytest.approx(
+            own.filter(pl.col("class") != "vessel")["hd"].mean()
+        )
+        row = table.filter(setting=f"view {view[0]}", method="wide", **{"class": "vessel"})
+        assert row["mean"].item() == pytest.approx(own.filter(**{"class": "vessel"})["hd"].mean())
         assert row["patients"].item() == own["patient"].n_unique() and row["margin"].item() > 0
     by_patient = capsbench.report(results, by="view", metrics="hd", average="patients").table
     wanted = frames.filter(view="B", **{"class": "wall"}).group_by("patient").agg(pl.mean("hd"))
@@ -173,7 +177,7 @@ def test_a_study_holds_a_comparison_and_ablations(write):
         ("where: {view: a}", "finds no case whose view is 'a'"),
         (
             "split: {column: view}",
-            "holds 'A' for p0_0; each value must be train, validation or test",
+            "holds 'A' for p0_0; each value must be train, validation, test or",
         ),
         ("split: {column: split, test: all}", "is also given by the column"),
         ("split: {draws: 3}", "need images or patients"),

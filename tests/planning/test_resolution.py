@@ -203,8 +203,13 @@ def test_predict_refuses_a_volume_that_lacks_a_modality(tmp_path):
         sitk.WriteImage(image := sitk.ReadImage(path), tmp_path / "one.nii")
         sitk.WriteImage(sitk.JoinSeries([image, image * 2, image + 9]), path)
     results = run_in_process(write_study(tmp_path, {"steps": 1}, net=METHODS["fast"]))
-    with pytest.raises(InputError, match="has 1 channels, but the training data 3"):
+    with pytest.raises(InputError, match=r"has 1 channel\(s\), but the training data has 3"):
         predict(results, tmp_path / "one.nii", tmp_path / "masks")
+    write_balls(tmp_path / "other", [(1, 1, 1)] * 6)
+    path = write_study(tmp_path, net=FAST)
+    path.write_text(path.read_text() + "also_test: {b: {data: other}}")
+    with pytest.raises(InputError, match=r"other has 1 channel\(s\)"):
+        backlog(path)
 
 
 METHODS = {

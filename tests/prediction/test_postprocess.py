@@ -42,4 +42,4 @@ def test_varying_it_trains_nothing_and_predict_does_the_same(study, tmp_path):
         both = results.frames.filter(evaluation=wanted).join(
             pl.read_parquet(tmp_path / "scores.parquet"), on=["frame", "class"]
         )
-        assert len(both) == 12 and both["dice"].equals(both["dice_right"])
+        assert len(both) == 18 and both["dice"].equals(both["dice_right"])

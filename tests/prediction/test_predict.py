@@ -39,7 +39,7 @@ def test_one_fold_gives_the_masks_that_the_study_scored(results, tmp_path):
     both = results.frames.filter(method="unet", fold=1).join(
         pl.read_parquet(tmp_path / "s.parquet"), on=["frame", "class"]
     )
-    assert len(both) == 12 and both["dice"].equals(both["dice_right"])
+    assert len(both) == 18 and both["dice"].equals(both["dice_right"])
 
 
 def test_the_winners_ensemble_measures_a_pullback_and_copies_no_patient_field(results, tmp_path):

@@ -59,7 +59,7 @@ def test_scoring_counts_as_activity(study, tmp_path, monkeypatch):
     """Otherwise a long scoring would be taken for a hang."""
     progress, seen, score = Progress(), [], scoring.score_class
     monkeypatch.setattr(
-        scoring, "score_class", lambda *a: seen.append(progress.activity) or score(*a)
+        scoring, "score_class", lambda *a, **k: seen.append(progress.activity) or score(*a, **k)
     )
     do_task(backlog(study()).tasks[0], TrialStore(tmp_path / "runs"), progress)
-    assert len(set(seen)) == len(seen) == 12
+    assert len(set(seen)) == len(seen) == 18

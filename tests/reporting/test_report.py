@@ -229,7 +229,7 @@ def test_an_unfinished_study_reports_what_it_has(study, tmp_path, kept):
 def test_a_new_spacing_rescores_without_training(study, data):
     path = study()
     in_pixels = run_in_process(path).folds
-    (data / "dataset.yaml").write_text("spacing_mm: 0.5")
+    (data / "dataset.yaml").write_text("classes: {1: lumen, 2: wall}\nspacing_mm: 0.5")
     in_mm = run_in_process(path).folds
     assert in_mm["seconds"].equals(in_pixels["seconds"])
     assert in_mm["hd"].to_list() == pytest.approx((in_pixels["hd"] / 2).to_list())

@@ -42,7 +42,7 @@ def compared(rows, one_table=True, margins=None):
     folds = frames.unique(["evaluation", "class"])
     table = pl.lit(0) if one_table else pl.col("cell")
     cells = folds.select("cell", table=table, baseline=pl.lit("base")).unique()
-    cells = cells.with_columns(overlap=0.0, tested_once=False)
+    cells = cells.with_columns(overlap=0.0, tested_once=False, regions=pl.lit(["both"]))
     result = compare(fold_parts(frames, folds, cells, ["dice", "ahd"]), folds, cells, margins or {})
     return result.filter(pl.col("method") != "base", pl.col("class") != MEAN)
 

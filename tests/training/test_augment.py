@@ -48,7 +48,8 @@ def test_transforms_keep_to_their_limits():
 
 
 def test_the_default_keeps_anatomy_upright():
-    assert STANDARD.augment.rotate <= 20 and not STANDARD.augment.flip
+    transforms = draw_transforms(STANDARD.augment, 100, np.random.default_rng(0))
+    assert transforms[:, 1, 1].min() > 0.9
 
 
 @pytest.mark.parametrize("key", [f.name for f in fields(Augment) if f.default == 0])

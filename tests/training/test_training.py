@@ -66,7 +66,11 @@ def test_dice_ce_equals_monais():
 
     torch.manual_seed(0)
     logits, truth = torch.randn(2, 4, 9, 7), one_hot(torch.randint(4, (2, 1, 9, 7)), 4)
-    theirs = DiceCELoss(include_background=False, softmax=True, batch=True, smooth_nr=0)
+    theirs = DiceCELoss(include_background=False, softmax=True, smooth_nr=0)
+    torch.testing.assert_close(dice_ce_loss(logits, truth, None), theirs(logits, truth))
+    # A class that only one image holds has the whole batch's Dice, with all its false positives.
+    logits, truth = logits[:, :2], one_hot(torch.randint(2, (2, 1, 9, 7)).tril(), 2)
+    truth[1, 0], truth[1, 1], theirs.dice.batch = 1, 0, True
     torch.testing.assert_close(dice_ce_loss(logits, truth, None), theirs(logits, truth))
 
 

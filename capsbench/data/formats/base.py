@@ -54,7 +54,7 @@ class Decoded(NamedTuple):
     """Between the values that the file can hold, if it stores them as scaled whole numbers."""
 
 
-class Layout(NamedTuple):
+class VolumeHeader(NamedTuple):
     """What a volume's header says."""
 
     grid: Grid
@@ -73,6 +73,11 @@ class Segment(NamedTuple):
 
 def is_series(path: Path) -> bool:
     return path.name.endswith(SERIES) or path.is_dir()
+
+
+def named_file(path: Path) -> Path:
+    """The file by which a series is named. Any other path stays as it is."""
+    return path.with_name(path.name.removesuffix(SERIES)) if path.name.endswith(SERIES) else path
 
 
 def is_dicom_file(path: Path) -> bool:

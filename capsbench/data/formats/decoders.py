@@ -10,11 +10,11 @@ import numpy as np
 from capsbench.data.formats import arrays, pictures, volumes
 from capsbench.data.formats.base import (
     DICOM_SUFFIXES,
-    SERIES,
     Decoded,
     decoding,
     is_dicom_file,
     is_series,
+    named_file,
 )
 from capsbench.data.scan import Geometry
 from capsbench.errors import InputError
@@ -44,8 +44,7 @@ def suffix_of(path: Path) -> str:
 
 
 def without_suffix(path: Path) -> Path:
-    if path.name.endswith(SERIES):
-        path = path.with_name(path.name.removesuffix(SERIES))
+    path = named_file(path)
     suffix = suffix_of(path)
     return path.with_name(path.name[: -len(suffix)] or path.name) if suffix else path
 

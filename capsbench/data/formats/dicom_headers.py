@@ -55,7 +55,8 @@ def header(path: Path) -> Header:
 
 @lru_cache(maxsize=2**18)
 def _header(path: Path, version: object) -> Header:
-    data = pydicom.dcmread(path, stop_before_pixels=True)
+    # Planning systems often leave out the preamble.
+    data = pydicom.dcmread(path, stop_before_pixels=True, force=True)
     patient = str(data.get("PatientID") or "").strip()
     frames = range(int(data.get("NumberOfFrames") or 1))
     return Header(
@@ -80,7 +81,7 @@ def _kind(data: pydicom.Dataset) -> Literal["image", "seg", "rtstruct", "other"]
         return "other" if is_aside else "image"
     stored_as = data.file_meta.get("MediaStorageSOPClassUID")
     if not (stored_as and data.get("SOPClassUID")) or "Image Storage" in stored_as.name:
-        raise ValueError("the file is cut short")
+        raise ValueError("it is cut short, or is not DICOM")
     return "other"
 
 

@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import lru_cache
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 import highdicom
@@ -13,6 +15,7 @@ from pydicom.sr.codedict import codes
 
 from capsbench.data.formats import dicom_series
 from capsbench.data.formats.base import is_series
+from capsbench.data.formats.dicom_headers import header
 from capsbench.errors import InputError, first_line
 
 # These may be empty, and anonymisers often remove them.
@@ -37,9 +40,10 @@ def write(
         ending = f"_{number:04d}" if len(parts) > 1 else ""
         try:
             with warnings.catch_warnings(action="ignore"):
-                _segmentation(_sources(files), planes, classes, labels).save_as(
-                    f"{stem}{ending}.seg.dcm"
-                )
+                sources = _sources(files)
+                is_film = "NumberOfFrames" in sources[0] and not all(header(files[0]).planes[0])
+                make = _film_segmentation if is_film else _segmentation
+                make(sources, planes, classes, labels).save_as(f"{stem}{ending}.seg.dcm")
         except (ValueError, AttributeError) as error:
             cause = f"no DICOM SEG can be made for it ({first_line(error)})"
             raise InputError(f"{image}: {cause}; leave out --dicom-seg") from None
@@ -52,7 +56,7 @@ def _parts_of_series(masks: list[np.ndarray], image: Path) -> list[tuple[list[Pa
     for time, mask in enumerate(masks):
         for level, plane in zip(levels, grid.to_stored(mask).T, strict=True):
             file, frame, _ = level[time]
-            is_alone = len(dicom_series.header(file).planes) == 1
+            is_alone = len(header(file).planes) == 1
             parts.setdefault(time if is_alone else file, {})[file, frame] = plane
     return [
         (sorted({file for file, _ in planes}), np.stack([planes[key] for key in sorted(planes)]))
@@ -67,6 +71,7 @@ def _sources(files: list[Path]) -> Sequence[pydicom.Dataset]:
         for tag in _REQUIRED_TAGS:
             source.setdefault(tag, None)
         missing = ["StudyInstanceUID", "SeriesInstanceUID"]
+        source.Modality = source.get("Modality") or "OT"
         if "ImagePositionPatient" in source:
             missing.append("FrameOfReferenceUID")
             source.setdefault("SliceThickness", None)
@@ -112,6 +117,34 @@ def _segmentation(
         series_description=_label(", ".join(["Research only", *[*labels.values()][::-1]])),
         specific_character_set="ISO_IR 192",
     )
+
+
+def _film_segmentation(
+    sources: Sequence[pydicom.Dataset],
+    planes: np.ndarray,
+    classes: Sequence[str],
+    labels: Mapping[str, str],
+) -> pydicom.Dataset:
+    """A film's frames have no positions, and highdicom then writes only one. This adds the rest."""
+    still = deepcopy(sources[0])
+    still.pop("FrameOfReferenceUID", None)
+    still.SOPClassUID, still.NumberOfFrames = pydicom.uid.SecondaryCaptureImageStorage, 1
+    seg = _segmentation([still], np.ones_like(planes[:1]), classes, labels)
+    for element in seg.iterall():
+        if element.keyword == "ReferencedSOPClassUID" and element.value == still.SOPClassUID:
+            element.value = sources[0].SOPClassUID
+    template, regions = seg.PerFrameFunctionalGroupsSequence.pop(), []
+    for number, frame in product(range(1, len(classes) + 1), range(len(planes))):
+        facts = deepcopy(template)
+        facts.SegmentIdentificationSequence[0].ReferencedSegmentNumber = number
+        facts.FrameContentSequence[0].DimensionIndexValues = number
+        facts.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = frame + 1
+        seg.PerFrameFunctionalGroupsSequence.append(facts)
+        regions.append(planes[frame] == number)
+    seg.NumberOfFrames = len(regions)
+    bits = np.packbits(regions, bitorder="little").tobytes()
+    seg.PixelData = bits + bytes(len(bits) % 2)
+    return seg
 
 
 def _label(text: str) -> str:

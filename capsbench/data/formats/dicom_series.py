@@ -6,23 +6,30 @@ Its path is its folder. Where a folder holds several, it is any of its files, an
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from capsbench.data.formats import dicom
-from capsbench.data.formats.base import SERIES, Decoded, Layout, decoding, is_dicom_file
+from capsbench.data.formats.base import (
+    SERIES,
+    Decoded,
+    VolumeHeader,
+    decoding,
+    is_dicom_file,
+    named_file,
+)
 from capsbench.data.formats.dicom_headers import Plane, header
 from capsbench.data.grid import Grid
 from capsbench.errors import InputError
 from capsbench.hashing import stamp
 
 SAME_POSITION_MM = 0.01
-# How far the step between two slices may differ from the usual one, as a share of that.
+# How far a slice may lie from where even steps would put it, as a share of a step.
 UNEVEN = 0.2
-AS_FRAMES = "to train on its slices as separate images, give init the option --slices-as-frames"
+AS_FRAMES = "if its masks are pictures or DICOM SEG, give init the option --slices-as-frames"
 
 
 class Slice(NamedTuple):
@@ -81,8 +88,7 @@ def series_of(file: Path) -> Path | None:
 def usual_path(path: Path) -> Path:
     """The one path for a series, by whichever of its files it was named."""
     if path.name.endswith(SERIES):
-        file = path.with_name(path.name.removesuffix(SERIES))
-        header(file)
+        header(file := named_file(path))
         if series := series_of(file):
             return series
         raise InputError(f"{file}: is not a slice of a volume; remove {SERIES} from its name")
@@ -123,10 +129,10 @@ def slices(path: Path) -> list[list[Slice]]:
     return _ordered(files, tuple(map(stamp, files)))[0]
 
 
-def layout(path: Path) -> Layout:
+def layout(path: Path) -> VolumeHeader:
     files = tuple(stored_files(path))
     ordered, grid = _ordered(files, tuple(map(stamp, files)))
-    return Layout(grid, len(ordered[0]))
+    return VolumeHeader(grid, len(ordered[0]))
 
 
 @lru_cache(maxsize=32)
@@ -187,17 +193,18 @@ def _require_whole(ordered: list[list[Slice]]) -> None:
                 f"{level[-1]}: its series has {len(level)} slice(s) at this position, but usually "
                 f"{usual}; export the series again, with each slice once"
             )
-    steps = np.diff([level[0].plane.position for level in ordered], axis=0)
-    lengths = np.linalg.norm(steps, axis=1)
-    step = steps[np.argsort(lengths)[(len(steps) - 1) // 2]]
-    is_uneven = np.linalg.norm(steps - step, axis=1) > UNEVEN * np.linalg.norm(step)
-    for (before, after), length, is_gap in zip(pairwise(ordered), lengths, is_uneven, strict=True):
-        if is_gap:
-            raise InputError(
-                f"{after[0]}: lies {length:.3g} mm from the slice before it, {before[0].file.name}"
-                f", but others are {np.linalg.norm(step):.3g} mm apart, so slices are missing or "
-                f"unevenly spaced; export the series again, or {AS_FRAMES}"
-            )
+    positions = np.array([level[0].plane.position for level in ordered])
+    steps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
+    usual_step = np.quantile(steps, 0.5, method="lower")
+    evenly = np.linspace(positions[0], positions[-1], len(ordered))
+    if np.linalg.norm(positions - evenly, axis=1).max() > UNEVEN * steps.min():
+        odd = int(np.abs(steps - usual_step).argmax())
+        before, after = ordered[odd][0], ordered[odd + 1][0]
+        raise InputError(
+            f"{after}: lies {steps[odd]:.3g} mm from the slice before it, {before.file.name}, but "
+            f"others are {usual_step:.3g} mm apart, so slices are missing or unevenly spaced; "
+            f"export the series again, or {AS_FRAMES}"
+        )
 
 
 def voxels(path: Path) -> Decoded:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from capsbench.data.formats.base import Decoded, Layout, cached_by_file, millimetres_in
+from capsbench.data.formats.base import Decoded, VolumeHeader, cached_by_file, millimetres_in
 from capsbench.data.grid import Grid
 
 MOST_HEADER_BYTES = 1_000_000
@@ -36,7 +36,7 @@ def _units(path: Path) -> list[str]:
 
 
 @cached_by_file
-def layout(path: Path) -> Layout:
+def layout(path: Path) -> VolumeHeader:
     reader, affine = header(path), np.eye(4)
     size, axes = (*reader.GetSize(), 1, 1), reader.GetDimension()
     if axes > 4:
@@ -48,7 +48,7 @@ def layout(path: Path) -> Layout:
     components = reader.GetNumberOfComponents()
     # Beside three axes, NRRD calls time points a list.
     is_colour = components in (3, 4) and "list" not in _header_field(path, "kinds")
-    return Layout(Grid.of(size[:3], affine), size[3] * components, is_colour)
+    return VolumeHeader(Grid.of(size[:3], affine), size[3] * components, is_colour)
 
 
 def voxels(path: Path) -> Decoded:

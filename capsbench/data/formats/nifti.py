@@ -9,7 +9,7 @@ import nibabel
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from capsbench.data.formats.base import Decoded, Layout, cached_by_file, millimetres_in
+from capsbench.data.formats.base import Decoded, VolumeHeader, cached_by_file, millimetres_in
 from capsbench.data.grid import Grid
 
 # NIfTI's x points to the right and its y to the front. This matrix is its own inverse.
@@ -28,7 +28,7 @@ def _load(path: Path) -> Any:
 
 
 @cached_by_file
-def layout(path: Path) -> Layout:
+def layout(path: Path) -> VolumeHeader:
     image = _load(path)
     size, affine = (*image.shape, 1, 1)[:3], image.affine.copy()
     if np.allclose(np.linalg.norm(affine[:3, :3], axis=0), 1, atol=1e-6):
@@ -41,11 +41,13 @@ def layout(path: Path) -> Layout:
         raise ValueError(f"its size {image.shape} is past the limit of 4 axes")
     colours = len(image.get_data_dtype().names or ())
     depth = math.prod(image.shape[3:]) * max(colours, 1)
-    return Layout(Grid.of(size, FLIP_X_AND_Y @ affine), depth, is_colour=colours > 0)
+    return VolumeHeader(Grid.of(size, FLIP_X_AND_Y @ affine), depth, is_colour=colours > 0)
 
 
 def voxels(path: Path) -> Decoded:
     stored = _load(path).dataobj
+    if path.suffix.lower() == ".hdr":
+        stored.file_like = str(stored_files(path)[1])
     is_scaled = (stored.slope, stored.inter) != (1, 0)
     values = np.asarray(stored, np.float32 if is_scaled else stored.dtype.newbyteorder("="))
     if values.dtype.names:
@@ -57,8 +59,10 @@ def voxels(path: Path) -> Decoded:
 def stored_files(path: Path) -> list[Path]:
     if path.suffix.lower() != ".hdr":
         return [path]
-    beside = (path.with_suffix(suffix) for suffix in (".img", ".IMG", ".mat"))
-    return [path, *filter(Path.is_file, beside)]
+    beside = list(filter(Path.is_file, map(path.with_suffix, (".img", ".IMG", ".img.gz"))))
+    if not beside:
+        raise ValueError(f"its voxels should be in {path.stem}.img")
+    return [path, beside[0], *filter(Path.is_file, [path.with_suffix(".mat")])]
 
 
 def write(stem: Path, mask: np.ndarray, like: Path) -> None:

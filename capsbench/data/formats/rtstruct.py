@@ -21,7 +21,7 @@ class _Structures(NamedTuple):
 
 @cached_by_file
 def _read(path: Path) -> _Structures:
-    data, contours = pydicom.dcmread(path), dict[int, list[pydicom.Dataset]]()
+    data, contours = pydicom.dcmread(path, force=True), dict[int, list[pydicom.Dataset]]()
     for structure in data.get("ROIContourSequence") or []:
         # Points and open lines mark no region.
         drawn = structure.get("ContourSequence") or []

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from capsbench.data.formats import volumes
-from capsbench.data.formats.base import Decoded, decoding
+from capsbench.data.formats.base import Decoded, decoding, is_series
 from capsbench.data.formats.decoders import count_frames, format_of
 from capsbench.data.grid import Grid
 from capsbench.data.labels.rules import MaskRules
@@ -48,8 +48,11 @@ def on_grid(
     """From a mask's voxels as they are stored, to the image's slices, rows and columns."""
     if turned := own.cut_like(wanted):
         return turned.to_slices(voxels)
+    recentred = own.centred_on(wanted).cut_like(wanted)
     is_as_large, is_inside = own.size == wanted.size, _is_inside(voxels, own, wanted)
-    is_alike = _is_proportional(own.size[:2], wanted.size[:2]) and not is_as_large
+    is_alike = own.size[:2] != wanted.size[:2] and _is_proportional(own.size[:2], wanted.size[:2])
+    if rules.copy_origin and recentred:
+        return recentred.to_slices(voxels)
     if rules.copy_geometry and is_as_large:
         return wanted.to_slices(voxels)
     if rules.resample and is_inside:
@@ -59,6 +62,14 @@ def on_grid(
 
     cause = f"{path}: lies on another grid than {image.name}: {own}, against {wanted}"
     by_position = "if its header is right, use --resample" if is_inside else ""
+    if recentred and not is_as_large:
+        raise Question(cause, "--copy-origin", "move it onto the image", by_position)
+    if is_as_large and (recentred.axes != wanted.axes if recentred else is_series(image)):
+        raise InputError(
+            f"{cause}. Its axes may run in other directions, so give capsbench init the option "
+            "--copy-geometry if its voxels are in the image's order, or --copy-origin if only its "
+            "origin is wrong. Then look at the result with capsbench check --overlays"
+        )
     if is_as_large:
         effect = "take it voxel for voxel, if it has only lost its header"
         raise Question(cause, "--copy-geometry", effect, by_position)

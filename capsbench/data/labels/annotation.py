@@ -13,6 +13,7 @@ from capsbench.data.labels.rules import Mask, MaskRules
 from capsbench.data.labels.segments import holds_segments, read_segments
 from capsbench.data.labels.undrawn import without_undrawn
 from capsbench.data.labels.values import count_values, listed
+from capsbench.data.questions import Question
 from capsbench.data.scan import Geometry
 from capsbench.errors import InputError
 from capsbench.ivus.contours import vessel_mask
@@ -83,8 +84,11 @@ class Annotation:
         """Slices that are not listed are ignored."""
         assert geometry.grid
         parts, plane = dict(self.slices), Geometry(geometry.grid.size[1::-1])
-        masks = []
-        for file, *_ in (level[0] for level in decoder("dicom_series").slices(image)):
+        levels, masks = decoder("dicom_series").slices(image), []
+        if len(levels[0]) > 1:
+            cause = f"{image}: has several time points or channels, with a picture for each"
+            raise Question(cause, "--slices-as-frames", "take them as separate images")
+        for ((file, *_),) in levels:
             if file in parts:
                 masks.append(replace(parts[file], rules=self.rules).read(file, plane))
             else:
@@ -92,4 +96,22 @@ class Annotation:
         values = np.stack([mask.values for mask in masks])
         values = geometry.grid.to_slices(values.astype(np.min_scalar_type(values.max())).T)
         overlapping = tuple(pair for mask in masks for pair in mask.overlapping)
-        return Mask(values, overlapping=overlapping)
+        palette = None if self.rules.palette else _shared_palette(self.paths[0], masks)
+        return Mask(values, palette, overlapping=overlapping)
+
+
+def _shared_palette(path: Path, masks: list[Mask]) -> np.ndarray | None:
+    """One palette for all the slices, as far as they use theirs."""
+    used = {
+        (index, tuple(mask.palette[index]))
+        for mask in masks
+        if mask.palette is not None
+        for index in count_values(mask.values)[0].tolist()
+    }
+    if len(used) > min(len(dict(used)), len({colour for _, colour in used})):
+        cause = f"{path.parent}: the slices' palettes are in different orders"
+        raise Question(cause, "--palette colours", "make each colour a class")
+    palette = np.zeros((256, 3), np.uint8)
+    for index, colour in used:
+        palette[index] = colour
+    return palette if used else None

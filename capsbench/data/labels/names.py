@@ -5,7 +5,7 @@ from pathlib import Path
 
 from capsbench.data.description import FILE_NAME, MOST_CLASSES, Description, mask_value
 from capsbench.data.labels.annotation import Annotation
-from capsbench.data.labels.segments import segment_names
+from capsbench.data.labels.segments import holds_segments, segment_names
 from capsbench.errors import InputError, first_few, suggest
 from capsbench.threads import attempt_each
 
@@ -24,6 +24,16 @@ def names_in(annotations: Iterable[Annotation]) -> list[str]:
     for _, name in sorted(numbered, key=lambda pair: (pair[0], pair[1].casefold(), pair[1])):
         distinct.setdefault(name.casefold(), name)
     return list(distinct.values())
+
+
+def require_all_named(folder: Path, annotations: Sequence[Annotation]) -> None:
+    """Nothing says which of the names a plain mask's values stand for."""
+    plain = (each for each in annotations if not (each.names or each.slices))
+    if path := next((p for each in plain for p in each.paths if not holds_segments(p)), None):
+        raise InputError(
+            f"{path}: cannot be read as named segments, unlike other masks; if it holds plain "
+            f"values, say which class each one is under 'classes' in {folder / FILE_NAME}"
+        )
 
 
 def segment_classes(

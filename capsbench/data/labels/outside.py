@@ -20,14 +20,17 @@ from capsbench.data.folders import (
 )
 from capsbench.data.formats.decoders import count_frames, format_of, is_image
 from capsbench.data.labels.annotation import Annotation
-from capsbench.data.labels.segments import holds_segments, segment_names
+from capsbench.data.labels.names import names_in
+from capsbench.data.labels.rules import MaskRules
+from capsbench.data.labels.segments import holds_segments
 from capsbench.data.labels.values import COLOUR, class_numbers, count_values, listed
 from capsbench.data.naming import shortened_stems
 from capsbench.data.questions import Question
-from capsbench.errors import InputError, refuse_all
+from capsbench.errors import InputError, first_few, refuse_all
 from capsbench.ivus.contours import LUMEN, WALL
 from capsbench.threads import attempt_each
 
+AS_ITS_IMAGE = "save it as whole numbers, with its image's size and header"
 _MASK_ENDING = re.compile(r"[_./-](mask|gt|seg|segmentations?|label|pred)$", re.IGNORECASE)
 
 
@@ -72,6 +75,8 @@ class MaskFolder:
     def find(self, *names: str) -> Annotation | None:
         keys = (f"{root}{name}" for name in names for root in ("/", ""))
         found = next((self._found[key] for key in keys if key in self._found), [])
+        # `predict --dicom-seg` writes each mask twice.
+        found = [each for each in found if not each.paths[0].match("*.seg.dcm")] or found
         if len(found) > 1:
             both = " and ".join(str(annotation.paths[0]) for annotation in found[:2])
             raise InputError(f"{both} are both masks of {names[0]}; keep one")
@@ -114,33 +119,47 @@ def _names_of_cases(dataset: Dataset) -> dict[Case, list[str]]:
 
 def read_predictions(cases: Sequence[Case], masks: Sequence[Annotation]) -> Iterator[np.ndarray]:
     """Check all the files, then yield the class numbers for each case."""
-    pairs, folder = list(zip(cases, masks, strict=True)), masks[0].paths[0].parent
+    folder = masks[0].paths[0].parent
+    rules = _rules(folder, cases[0], masks)
+    pairs = [(case, replace(mask, rules=rules)) for case, mask in zip(cases, masks, strict=True)]
     seen = list(attempt_each(lambda pair: set(count_values(_read(*pair))[0].tolist()), pairs))
     errors = (each for each in seen if isinstance(each, InputError))
-    refuse_all(folder, [e.cause if isinstance(e, Question) else str(e) for e in errors])
+    refuse_all(
+        folder,
+        [f"{e.cause}; {AS_ITS_IMAGE}" if isinstance(e, Question) else str(e) for e in errors],
+    )
     values = _class_values(cases[0], masks, [each for each in seen if isinstance(each, set)])
     return (class_numbers(_read(*pair), values) for pair in pairs)
 
 
-def _read(case: Case, mask: Annotation) -> np.ndarray:
-    """Read a predicted mask. The dataset's rules for what was drawn by hand do not apply."""
-    given, in_colour = case.entry.annotation.rules, max(case.labelling.values) >= COLOUR
-    segments = dict(
-        zip(map(str.casefold, case.labelling.names), case.labelling.values[1:], strict=True)
-    )
-    segments |= dict(given.segments)
-    names = mask.names or segment_names(mask.paths[0]).values()
-    is_named = any(name.casefold() in segments for name in names)
-    rules = replace(
+def _rules(folder: Path, case: Case, masks: Sequence[Annotation]) -> MaskRules:
+    """The dataset's own, but that nothing is filled, inverted or taken for undrawn."""
+    given, labelling = case.entry.annotation.rules, case.labelling
+    classes = dict(zip(labelling.values[1:], labelling.names, strict=True))
+    values = {name.casefold(): value for value, name in classes.items()} | dict(given.segments)
+    names = names_in(masks)
+    unknown = [name for name in names if name.casefold() not in values]
+    found = {values.get(name.casefold()) for name in names}
+    missing = [name for value, name in classes.items() if value not in found]
+    if unknown and 0 < len(missing) < len(classes):
+        raise InputError(
+            f"{folder}: no mask has a segment named {first_few(missing, 8)}, but there are "
+            f"{first_few(unknown, 8)}; name the segments after the data's classes"
+        )
+    return replace(
         given,
         fill=False,
         invert=False,
         ignores_undrawn=False,
-        palette="colours" if in_colour else None,
-        segments=tuple(segments.items()) if is_named else (),
+        palette="colours" if max(labelling.values) >= COLOUR else None,
+        # If none is named after a class, the segments' numbers count.
+        segments=tuple(values.items()) if len(unknown) < len(names) else (),
     )
-    values = replace(mask, rules=rules).read(case.files.path, case.geometry).values
-    return np.where(values == given.ignore, 0, values) if given.ignore else values
+
+
+def _read(case: Case, mask: Annotation) -> np.ndarray:
+    values, ignored = mask.read(case.files.path, case.geometry).values, mask.rules.ignore
+    return np.where(values == ignored, 0, values) if ignored else values
 
 
 def _class_values(

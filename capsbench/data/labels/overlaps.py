@@ -23,7 +23,7 @@ def merged(masks: Iterable[Mask], rules: MaskRules) -> Mask:
         old, new = whole[is_drawn], mask.values[is_drawn]
         sizes.update(_sizes(new))
         contested.update(dict(mask.overlapping))
-        old_rank, new_rank = (_ranks(values, rules.wins) for values in (old, new))
+        old_rank, new_rank = (_ranks(values, rules) for values in (old, new))
         is_open = (old > 0) & (old != new) & (old_rank == new_rank)
         contested.update(np.union1d(old[is_open], new[is_open]).tolist())
         whole = whole.astype(np.promote_types(whole.dtype, new.dtype), copy=False)
@@ -36,9 +36,10 @@ def _sizes(values: np.ndarray) -> dict[int, int]:
     return dict(zip(*(each.tolist() for each in count_values(values)), strict=True))
 
 
-def _ranks(values: np.ndarray, wins: Sequence[int]) -> np.ndarray:
-    ranks = np.full(len(values), len(wins), np.uint16)
-    for rank, value in reversed(list(enumerate(wins))):
+def _ranks(values: np.ndarray, rules: MaskRules) -> np.ndarray:
+    """The lowest wins. Any class wins over a pixel that another mask ignores."""
+    ranks = np.full(len(values), len(rules.wins), np.uint16) + (values == rules.ignore)
+    for rank, value in reversed(list(enumerate(rules.wins))):
         ranks[values == value] = rank
     return ranks
 
@@ -46,5 +47,5 @@ def _ranks(values: np.ndarray, wins: Sequence[int]) -> np.ndarray:
 def which_wins(cause: str, smallest_first: Sequence[str], otherwise: str = "") -> Question:
     """A small class often lies inside a larger one, and would vanish if that won."""
     option = join(part for name in smallest_first[:-1] for part in ("--wins", name))
-    otherwise = otherwise or "for another order, name the classes in that order, the winner first"
-    return Question(f"{cause}. Which wins?", option, "let the smaller class win", otherwise)
+    others = "; ".join(filter(None, ["for another order, name the winner first", otherwise]))
+    return Question(f"{cause}. Which wins?", option, "let the smaller class win", others)

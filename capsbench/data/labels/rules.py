@@ -21,6 +21,7 @@ class MaskRules:
     """Where classes overlap, the first of these values wins."""
     ignores_undrawn: bool = False
     copy_geometry: bool = False
+    copy_origin: bool = False
     resample: bool = False
     resize: bool = False
 
