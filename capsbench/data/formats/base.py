@@ -53,6 +53,10 @@ class Decoded(NamedTuple):
     step: float = 0.0
     """Between the values that the file can hold, if it stores them as scaled whole numbers."""
 
+    def with_slices(self, slices: np.ndarray) -> "Decoded":
+        """With these slices as one tall picture, each below the one before."""
+        return self._replace(pixels=slices.reshape(-1, *slices.shape[2:]))
+
 
 class VolumeHeader(NamedTuple):
     """What a volume's header says."""

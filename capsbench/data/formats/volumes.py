@@ -78,7 +78,7 @@ def read_slices(path: Path, time: int | None = None) -> Decoded:
         stored_voxels(path) if time is None else _last_read(path, *map(stamp, stored_files(path)))
     )
     voxels = decoded.pixels if time is None else decoded.pixels[..., time, None]
-    return decoded._replace(pixels=np.concatenate(grid(path).to_slices(voxels)))
+    return decoded.with_slices(grid(path).to_slices(voxels))
 
 
 @lru_cache(maxsize=2)

@@ -39,7 +39,7 @@ def aligned_volume(path: Path, image: Path, geometry: Geometry, rules: MaskRules
                 "numbers"
             )
     voxels = on_grid(path, decoded.pixels, own, image, geometry.grid, rules)
-    return decoded._replace(pixels=np.concatenate(voxels))
+    return decoded.with_slices(voxels)
 
 
 def on_grid(
