@@ -15,7 +15,8 @@ import torch
 
 from capsbench.execution.progress import Progress
 from capsbench.execution.runner import Request, Runner
-from capsbench.execution.task import Worker, run_task
+from capsbench.execution.task import run_task
+from capsbench.execution.working import Worker
 from capsbench.store.trials import TrialStore
 from capsbench.training.process import set_up_process
 from capsbench.training.step import Step

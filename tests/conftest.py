@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+import safetensors.torch
 import torch
+import yaml
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
@@ -20,9 +22,10 @@ from capsbench.discovery.choices import Choices
 from capsbench.discovery.examining import examine_path
 from capsbench.discovery.starter import write_starter
 from capsbench.execution.in_process import InProcess
-from capsbench.execution.progress import Progress
+from capsbench.execution.progress import Progress, StoppedError
 from capsbench.execution.runner import Request, Runner
-from capsbench.execution.task import Worker, run_task
+from capsbench.execution.task import run_task
+from capsbench.execution.working import Worker
 from capsbench.files import silently
 from capsbench.prediction.choosing import choose_trials
 from capsbench.prediction.ensemble import Ensemble, Member
@@ -39,6 +42,7 @@ from capsbench.training.segmenter import Segmenter
 from clusters import HANG_SECONDS
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
 # The networks here are tiny, and threads only slow them down.
 torch.set_num_threads(1)
 
@@ -250,3 +254,41 @@ def do_task(task, store, progress=None):
 def run_in_process(path, out=None, profile=None):
     """The real runner, with its trials in this process. For tests that are not about Ray."""
     return Runner(Request.of(path, {}, out or path.parent / "runs", profile)).run(kind=InProcess)
+
+
+def stop_at(step, task, store):
+    progress = Progress()
+    progress.must_stop = lambda: progress.step == step
+    with pytest.raises(StoppedError):
+        do_task(task, store, progress)
+
+
+def content(store, task):
+    """All that a task stores: its weights, its history and its masks."""
+    folder, masks = store[task.trial.id], store.evaluation(task.trial.id, task.evaluations[0].id)
+    return (
+        safetensors.torch.save(safetensors.torch.load(folder.model().content)),
+        folder.history().rows(),
+        [mask.tolist() for mask in masks.masks()[0]],
+    )
+
+
+def write_study(folder, methods, **keys):
+    """A small study of the folder `data`, in which p0 is tested and p1 validates."""
+    study = {
+        "data": "data",
+        "split": {"folds": 1, "test": ["p0"], "validation": ["p1"]},
+        "train": {"steps": 20, "size": 16, "batch": 2, "warmup": 0},
+        "methods": methods,
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(study | keys, sort_keys=False))
+    return folder / "study.yaml"
+
+
+def write_encoder(folder, seed=0):
+    """A tiny DINOv2 with random weights, as Hugging Face stores a model."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    Dinov2Model(Dinov2Config(**sizes, image_size=28, patch_size=4)).save_pretrained(folder)

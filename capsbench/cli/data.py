@@ -58,10 +58,10 @@ def init(
         Globs, Option(metavar="GLOB", help="Leave out the files that match. May be repeated.")
     ] = None,
     unmasked: Annotated[
-        Literal["empty", "skip"] | None,
+        Literal["empty", "skip", "unlabelled"] | None,
         Option(
             help="What to do with an image that has no mask: treat it as all background (empty), "
-            "or leave it out (skip)."
+            "leave it out (skip), or keep it for methods with a teacher (unlabelled)."
         ),
     ] = None,
     patient: Annotated[

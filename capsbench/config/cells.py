@@ -19,6 +19,7 @@ from capsbench.config.variants import variant_cell as variant_cell
 from capsbench.data.splits.settings import Split
 from capsbench.data.splits.subsets import Where
 from capsbench.errors import suggest
+from capsbench.models.tool import Tool
 from capsbench.plugins.finder import Finder
 from capsbench.yamlfile import Section, keys_of, refuse_unknown_keys, validate
 
@@ -96,7 +97,7 @@ def _with_grid_values(cell: Cell, grid_paths: list[Keys]) -> Cell:
         "methods": {method.name: method.outside for method in cell.methods} | untuned,
     }
     # No method may override what the grid sets for all of them, so any one has those values.
-    if setup := next(iter(untuned.values()), None):
+    if setup := next((s for s in untuned.values() if not isinstance(s.model, Tool)), None):
         settings |= {"train": setup.train, "evaluate": setup.evaluate}
     values = {".".join(path): value_at(settings, path) for path in grid_paths}
     grid = {path: plain_value(value) for path, value in values.items()}

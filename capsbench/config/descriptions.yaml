@@ -117,3 +117,17 @@ iterations: For capsule networks, the number of routing iterations.
 reconstruction: For matwo, from which capsules a decoder rebuilds the image, as an extra loss.
 reconstruction_weight: For matwo, the weight of the reconstruction's mean squared error in the loss.
 kernel: For matwo, the fast capsule layer (fused) or the slow one in plain PyTorch (reference).
+
+ema: Validate and test a running average of the weights, which keeps this share of itself at each step, such as 0.99.
+clip_norm: The largest length that the gradient of all parameters together may have.
+lr_scale: "Factors on lr for the parameters whose names match, such as {'encoder.*': 0.1}. 0 freezes them."
+optimiser_args: The arguments of an optimiser that is named as package.module:Class.
+step: Your own function that runs the network on a batch and returns the loss, as package.module:name.
+step_args: Further arguments of that function.
+teacher: Also learn from unlabelled images, with the masks of this method, or with self the network's own.
+side: The size that the encoder's input is resized to.
+tool: Another program that trains and predicts by itself. nnunet is the real nnU-Net.
+configuration: nnU-Net's configuration. auto is 3d_fullres for volumes, and 2d for frames.
+steps_per_epoch: The steps in one of nnU-Net's epochs.
+trainer: The name of nnU-Net's trainer class.
+python: The Python program of the environment that has nnU-Net.

@@ -10,10 +10,10 @@ from enum import Enum
 from typing import Any
 
 from capsbench.config.spec import Setup
-from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.plugins.plugin import CustomLoss, CustomStep, Plugin
 from capsbench.yamlfile import natural
 
-_ARGUMENTS = ("args", "loss_args", "custom_args")
+_ARGUMENTS = ("args", "loss_args", "step_args", "custom_args", "optimiser_args")
 
 
 class NoValue(Enum):
@@ -75,7 +75,10 @@ def _setup_values(setup: Setup) -> dict[str, Any]:
     keys = ("loss", "lr", "train", "evaluate")
     values = {"model": setup.model.name, "loss": None, "lr": None} | setup.model.values
     values |= _as_written({key: getattr(setup, key) for key in keys})
-    return values | {"depends_on": setup.depends_on or None}
+    return values | {
+        "depends_on": setup.depends_on or None,
+        "teacher": setup.teacher and setup.teacher.name,
+    }
 
 
 def _as_written(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,6 +88,8 @@ def _as_written(settings: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, CustomLoss):
             written |= {"loss_takes": value.takes, "loss_labels": value.labels}
             value = value.plugin
+        if isinstance(value, CustomStep):
+            key, value = "step", value.plugin
         if isinstance(value, Plugin):
             written |= {key: value.target, f"{key}_args": value.args}
         else:

@@ -9,18 +9,21 @@ from typing import Any, cast
 from capsbench.config.conflicts import of_method, refuse_overridden
 from capsbench.config.labels import settings_words, value_at
 from capsbench.config.overrides import MOST_TRIALS, Keys, leaves, merge, nested, subsection
-from capsbench.config.spec import MethodKeys, MethodSpec, Outside, Setup
+from capsbench.config.spec import MethodKeys, MethodSpec, Outside, Setup, Teacher
 from capsbench.config.training import layered, read_train
 from capsbench.errors import require, suggest
-from capsbench.models.base import Model
+from capsbench.models.base import Model, study_fields
 from capsbench.models.custom.settings import Custom
 from capsbench.models.registry import read_model
+from capsbench.models.tool import Tool
 from capsbench.models.unet_res.settings import MatchedUNet, UNetRes
 from capsbench.plugins.finder import Finder
-from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.plugins.plugin import CustomLoss, CustomStep, Plugin
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.settings import SGD_LR, Loss, LossName, Train
-from capsbench.yamlfile import Section, keys_of, natural, validate
+from capsbench.yamlfile import Section, keys_of, natural, refuse_unknown_keys, validate
+
+SELF = "self"
 
 
 def method_names(document: Section) -> list[str]:
@@ -44,6 +47,8 @@ def require_printable(section: Section, key: str) -> None:
 
 
 def read_setup(document: Section, name: str, finder: Finder) -> Setup:
+    if subsection(document["methods"], name, "methods").get("tool") is not None:
+        return _tool_setup(document, name, finder)
     model, transfer = _model(document, name, finder), subsection(document, "transfer")
     section, within = document["methods"][name], ["methods", name]
     keys = _method_keys(section, within)
@@ -51,7 +56,7 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
 
     def read(*paths: tuple[str, ...]) -> Train:
         given, where = layered(document, "train", ("methods", name), *paths)
-        settings = read_train(given, where, finder, keys.depends_on)
+        settings = read_train(given, where, finder, keys.depends_on, model.standard_steps)
         if settings.size != "auto" and min(settings.shape) < 2**levels:
             cause = (
                 f"must be at least {2**levels}, because {name} shrinks the image to "
@@ -73,9 +78,11 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
     source, fine = (read(("transfer", key)) if transfer else None for key in ("from", "fine_tune"))
     is_paper = train.recipe == "paper"
     loss = _loss(section, within, keys, model.paper_loss if is_paper else "dice_ce", finder)
-    parts = [model, loss, *(each.augment.custom for each in (train, source, fine) if each)]
-    if keys.depends_on and not any(isinstance(p, Custom | CustomLoss | Plugin) for p in parts):
-        cause = "only applies to a model, loss or augmentation of your own; remove it"
+    parts = [model, loss, *(p for each in (train, source, fine) if each for p in each.plugins)]
+    if keys.depends_on and not any(
+        isinstance(p, Custom | CustomLoss | CustomStep | Plugin) for p in parts
+    ):
+        cause = "only applies to code of your own, such as a model; remove it"
         raise section.error(["depends_on"], cause, within)
     lr = SGD_LR if train.optimiser == "sgd" else model.paper_lr if is_paper else model.standard_lr
     given, within = layered(document, "evaluate", ("methods", name))
@@ -83,7 +90,47 @@ def read_setup(document: Section, name: str, finder: Finder) -> Setup:
     if not is_paper:
         unset = [key for key in ("mirror", "largest_component") if given.get(key) is None]
         evaluate = replace(evaluate, **dict.fromkeys(unset, cast(Any, "auto")))
-    return Setup(model, loss, keys.lr or lr, train, source, fine, evaluate, keys.depends_on)
+    teacher = _teacher(document, name, finder) if keys.teacher else None
+    return Setup(
+        model, loss, keys.lr or lr, train, source, fine, evaluate, keys.depends_on, teacher
+    )
+
+
+def _teacher(document: Section, name: str, finder: Finder) -> Teacher:
+    methods, chain = document["methods"], [name]
+    trained = [each for each in method_names(document) if not read_outside(document, each)]
+    while (teacher := subsection(methods, chain[-1], "methods").get("teacher")) not in (None, SELF):
+        with methods[chain[-1]].locating(["methods", chain[-1]]):
+            choices = [SELF, *(each for each in trained if each != chain[-1])]
+            cause = (
+                f"must be self, or a method that is trained here; {suggest(str(teacher), choices)}"
+            )
+            require(teacher in choices, "teacher", cause)
+            require(
+                teacher not in chain, "teacher", f"makes a circle: {', '.join(chain)}, {teacher}"
+            )
+        chain.append(teacher)
+    if len(chain) == 1:
+        return Teacher(SELF)
+    return Teacher(chain[1], tuple(_read_candidates(document, chain[1], finder)[0].items()))
+
+
+def _tool_setup(document: Section, name: str, finder: Finder) -> Setup:
+    """The study's `train` and `evaluate` do not apply, since it makes those choices itself."""
+    section, within = document["methods"][name], ["methods", name]
+    refuse_unknown_keys(section, [f.name for f in study_fields(Tool) if f.name != "dims"], within)
+    if subsection(document, "transfer"):
+        raise section.error(["tool"], "cannot be used in a study with 'transfer'", within)
+    tool = validate(Tool, section, within)
+    if tool.python and not tool.python.startswith("~") and "/" in tool.python:
+        tool = replace(tool, python=str(finder.folders[0] / tool.python))
+    train = Train(
+        steps=tool.epochs * tool.steps_per_epoch,
+        size=None,
+        schedule="polynomial",
+        normalise="image",
+    )
+    return Setup(tool, "dice_ce", SGD_LR, train, None, None, Evaluate())
 
 
 def _method_keys(section: Section, within: list[str]) -> MethodKeys:
@@ -108,12 +155,16 @@ def _loss(
 ) -> Loss:
     name, args = keys.loss or default, natural(subsection(section, "loss_args", *within))
     with section.locating(within):
+        step_args = natural(subsection(section, "step_args", *within))
+        require(keys.step or not step_args, "step_args", "is only used with 'step'")
         if ":" in name:
             plugin = finder.find("loss", name, args, keys.depends_on)
             return CustomLoss(plugin, keys.loss_takes, keys.loss_labels)
         cause = "only applies to a loss of your own, written as package.module:Name"
         for key in ("loss_args", "loss_takes", "loss_labels"):
             require(not section.get(key), key, cause)
+        if keys.step:
+            return CustomStep(finder.find("step", keys.step, step_args, keys.depends_on))
     return cast(LossName, name)
 
 
@@ -129,11 +180,11 @@ def _model(document: Section, name: str, finder: Finder) -> Model:
         targets = [
             other
             for other in method_names(document)
-            if not any(map(subsection(methods, other).get, ("match", "predictions")))
+            if not any(map(subsection(methods, other).get, ("match", "predictions", "tool")))
         ]
         if match not in targets:
             cause = (
-                "must name a method that has its own size, so one without 'match' or "
+                "must name a method that has its own size, so one without 'match', 'tool' or "
                 f"'predictions'; {suggest(str(match), targets)}"
             )
             raise section.error(["match"], cause, within)

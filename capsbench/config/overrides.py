@@ -28,7 +28,7 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
             return {"grid"}
         case ("methods", _):
             if override.get("model") not in (None, base.get("model")):
-                return base.keys() - METHOD_SECTIONS
+                return base.keys() - {*METHOD_SECTIONS, "teacher"}
             if override.get("layout") == "original":
                 return {"shape"}
             alternatives = {"match", "widths"}
@@ -36,7 +36,14 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
             alternatives = {"vary"}
         case (*_, "train"):
             given = {key for key, value in override.items() if value not in (None, "auto")}
-            return {key for pair in ALTERNATIVES_IN_TRAIN if pair & given for key in pair - given}
+            others = {key for pair in ALTERNATIVES_IN_TRAIN if pair & given for key in pair - given}
+            is_new_optimiser = override.get("optimiser") not in (None, base.get("optimiser"))
+            # A mapping of rates is one setting, and is replaced whole.
+            return (
+                others
+                | ({"lr_scale"} & given)
+                | ({"optimiser_args"} if is_new_optimiser else set())
+            )
         case (*_, "split"):
             alternatives = {"folds", "draws"}
         case (*_, "split", "test" | "validation"):

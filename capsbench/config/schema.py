@@ -14,6 +14,7 @@ from capsbench.data.splits.settings import Selection, Split
 from capsbench.models.base import study_fields
 from capsbench.models.custom.settings import CustomKeys
 from capsbench.models.registry import MODELS, model_class
+from capsbench.models.tool import Tool
 from capsbench.plugins.plugin import Plugin
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.settings import Augment, LossName, Train
@@ -50,6 +51,8 @@ def _of(kind: Any) -> Schema:
         return _PLUGIN
     if kind is Augment:
         return _mapping(_keys(kind) | {"custom_args": _ANY_MAPPING})
+    if kind is Train:
+        return _mapping(_keys(kind) | {"optimiser_args": _ANY_MAPPING})
     if kind is Selection:
         return {"anyOf": [_mapping(_keys(kind)), _of(tuple[str, ...])]}
     return _mapping(_keys(kind)) if is_dataclass(kind) else _SCALARS[kind]
@@ -101,10 +104,10 @@ def _described(schema: Any, parent: str, descriptions: Mapping[str, str]) -> Any
 
 
 def study_schema() -> Schema:
-    method: Schema = _keys(MethodKeys, *map(model_class, MODELS), CustomKeys, Outside) | {
+    method: Schema = _keys(Tool, MethodKeys, *map(model_class, MODELS), CustomKeys, Outside) | {
         "model": {"anyOf": [{"enum": [*MODELS]}, _PLUGIN]},
         "loss": {"anyOf": [_of(LossName), _PLUGIN]},
-        **dict.fromkeys(["args", "loss_args"], _ANY_MAPPING),
+        **dict.fromkeys(["args", "loss_args", "step_args"], _ANY_MAPPING),
         **{key: {"$ref": f"#/definitions/{key}"} for key in METHOD_SECTIONS},
     }
     lists = _named({"type": "array", "minItems": 1})

@@ -13,7 +13,7 @@ from capsbench.ivus.challenge import Observer
 from capsbench.metrics.definitions import METRICS
 from capsbench.models.base import Model
 from capsbench.plugins.finder import Finder
-from capsbench.plugins.plugin import LossLabels, LossTakes
+from capsbench.plugins.plugin import CustomStep, LossLabels, LossTakes
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.plan import Reading
 from capsbench.training.settings import Loss, LossName, Train
@@ -86,6 +86,8 @@ class MethodKeys:
     loss_labels: LossLabels | None = None
     lr: float | None = None
     match: str | None = None
+    step: str | None = None
+    teacher: str | None = None
     depends_on: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -99,6 +101,8 @@ class MethodKeys:
             how = "write your own as package.module:Name"
             remedy = how if "." in name else suggest(name, get_args(LossName))
             raise SettingError("loss", f"'{name}' is unknown; {remedy}")
+        cause = "returns the loss itself, so the method takes no 'loss'; keep one"
+        require(not (self.step and self.loss), "step", cause)
         require(self.lr != 0, "lr", "must be above 0")
         require_between(self, "lr", 0, 10)
 
@@ -147,6 +151,22 @@ class Setup:
     fine_train: Train | None
     evaluate: Evaluate
     depends_on: tuple[str, ...] = ()
+    teacher: "Teacher | None" = None
+
+    @property
+    def may_use_unlabelled(self) -> bool:
+        return bool(self.teacher) or isinstance(self.loss, CustomStep)
+
+
+@dataclass(frozen=True)
+class Teacher:
+    name: str
+    """A method's, or `self`."""
+    candidates: tuple[tuple[str, Setup], ...] = ()
+    """That method's, by their names."""
+
+    def __str__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True)

@@ -23,31 +23,52 @@ def layered(document: Section, key: str, *paths: tuple[str, ...]) -> tuple[Secti
 
 
 def read_train(
-    given: Section, within: list[str], finder: Finder, depends_on: Sequence[str] = ()
+    given: Section,
+    within: list[str],
+    finder: Finder,
+    depends_on: Sequence[str] = (),
+    steps: int | None = None,
 ) -> Train:
+    """`steps` is the model's own default under the standard recipe."""
     recipe = given.get("recipe") or DEFAULT_RECIPE
     if recipe not in get_args(Recipe):
         raise given.error(["recipe"], f"is unknown; {suggest(str(recipe), RECIPES)}", within)
     values = RECIPES[recipe] | {"recipe": recipe}
-    if given.get("optimiser") in ("adam", "sgd"):
-        # They add it to the gradient, where AdamW's number would be far too strong.
+    if steps and recipe == "standard":
+        values["steps"] = steps
+    if given.get("optimiser") not in (None, "adamw", "muon"):
+        # Others add it to the gradient, where AdamW's number would be far too strong.
         values["weight_decay"] = 0.0
     defaults = _as_section(values, given.place)
     section = merge(defaults, _without_empty(given), ("train",))
     if "size" not in section and (given.get("spacing") or given.get("patch")):
         section.put("size", "auto", given.place)
     augment = subsection(section, "augment", *within)
-    args = natural(subsection(given.get("augment") or augment, "custom_args", *within, "augment"))
-    with augment.locating([*within, "augment"]):
-        require(
-            augment.get("custom") or not args,
-            "custom_args",
-            "is only used with 'custom', which names your own augmentation as package.module:Name",
-        )
-        section["augment"] = augment = augment.without("custom_args")
-        if target := augment.get("custom"):
-            augment["custom"] = finder.find("custom", str(target), args, depends_on)
-    return validate(Train, section, within)
+    path, written = [*within, "augment"], given.get("augment") or augment
+    section["augment"] = _with_plugin(augment, written, "custom", path, finder, depends_on)
+    return validate(
+        Train, _with_plugin(section, given, "optimiser", within, finder, depends_on), within
+    )
+
+
+def _with_plugin(
+    section: Section,
+    written: Section,
+    key: str,
+    within: list[str],
+    finder: Finder,
+    depends_on: Sequence[str],
+) -> Section:
+    """Replace a key that names the user's code, and its arguments, by that plug-in."""
+    target, args = section.get(key), natural(subsection(written, f"{key}_args", *within))
+    is_users = bool(target) and (key == "custom" or not set(str(target)).isdisjoint(":."))
+    with section.locating(within):
+        cause = f"is only used if '{key}' names your own code, as package.module:Name"
+        require(is_users or not args, f"{key}_args", cause)
+        section = section.without(f"{key}_args")
+        if is_users:
+            section[key] = finder.find(key, str(target), args, depends_on)
+    return section
 
 
 def _as_section(values: Mapping[str, Any], place: str) -> Section:

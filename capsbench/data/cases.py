@@ -57,6 +57,8 @@ class Case:
     labelling: Labelling
     group: str
     """The patient, or the first of several who share near-copies. No split divides a group."""
+    is_labelled: bool = True
+    """If not, its mask is never read, and counts as empty."""
 
     @property
     def files(self) -> ScanFiles:
@@ -80,16 +82,24 @@ class Case:
 
     @property
     def has_foreground(self) -> bool:
-        return not set(self.survey.values) <= {0, self.labelling.ignored_value}
+        return self.is_labelled and not set(self.survey.values) <= {0, self.labelling.ignored_value}
 
     @cached_property
     def mask_digest(self) -> str:
         """A hash of the class numbers, whatever values they were saved as."""
+        if not self.is_labelled:
+            return ""
         numbers = [self.labelling.all_values.index(value) for value in self.survey.values]
         return digest(self.survey.region_digest, numbers)
 
+    @cached_property
+    def without_mask(self) -> "Case":
+        return replace(self, is_labelled=False)
+
     def read_mask(self) -> np.ndarray:
         """The class numbers, as uint8. Call it after reading the scan, as it checks both files."""
+        if not self.is_labelled:
+            return np.zeros(self.geometry.shape, np.uint8)
         mask = self.entry.annotation.read(self.files.path, self.geometry).values
         if self.entry.file_digest() != self.survey.file_digest:
             raise InputError(f"{self.files}: it or its mask changed during the run; run again")
@@ -128,6 +138,8 @@ class Dataset:
     links_near_copies: bool = True
     near_copies: tuple[tuple[str, str], ...] = ()
     """The names of near-copies that are listed under different patients."""
+    unlabelled: tuple[Entry, ...] = ()
+    """The manifest's rows without a mask, which have not been read."""
     subset_of: "Dataset | None" = None
 
     @property

@@ -43,9 +43,12 @@ def load_dataset(
 def examine(source: Source, track: Track) -> Examined:
     """Read and check a dataset, collecting all its problems."""
     thumbnails: dict[str, Thumbnails] = {}
-    outcomes = survey_entries(source.entries, track, thumbnails)
+    labelled = [entry for entry in source.entries if not entry.annotation.is_missing]
+    if not (labelled or source.problems):
+        return Examined([f"{source.path}: all its images are unlabelled; give some a mask"])
+    outcomes = survey_entries(labelled, track, thumbnails)
     problems = [*source.problems, *(each for each in outcomes if isinstance(each, InputError))]
-    found = [(e, s) for e, s in zip(source.entries, outcomes, strict=True) if isinstance(s, Survey)]
+    found = [(e, s) for e, s in zip(labelled, outcomes, strict=True) if isinstance(s, Survey)]
     if not found:
         return Examined(distinct(problems))
     if source.rules.ignores_undrawn:
@@ -103,6 +106,9 @@ def _dataset(source: Source, found: checks.Surveyed, class_names: dict[int, str]
         is_ct=tuple(_is_ct(source, surveys, channel) for channel in range(channels)),
         challenge_set=source.challenge_set,
         links_near_copies=description.link_near_copies,
+        unlabelled=tuple(
+            _with_absolute_paths(e) for e in source.entries if e.annotation.is_missing
+        ),
     )
 
 

@@ -24,8 +24,8 @@ COLUMNS = ("image", "mask", "patient")
 CONTOUR_COLUMNS = ("image", "lumen", "vessel", "patient")
 SPACING, FRAME = "spacing_mm", "frame"
 OWN_COLUMNS = (*COLUMNS, *CONTOUR_COLUMNS, SPACING, FRAME)
-AND, NO_MASK = "|", "none"
-"""What separates several files in one cell, and what stands for an empty mask."""
+AND, NO_MASK, UNLABELLED = "|", "none", "unlabelled"
+"""What separates several files in one cell, and what stands for an empty mask and for none."""
 NAMED = ": "
 """What stands between a class's name and its own mask."""
 DELIMITERS = ",;\t|"
@@ -151,7 +151,11 @@ def _rows(path: Path, problems: list[Problem]) -> Iterator[tuple[str, Row]]:
 def _entries(row: Row, folder: Path, frames_in: Callable[[Path], int]) -> list[Entry]:
     required = COLUMNS if "mask" in row else CONTOUR_COLUMNS
     if empty := [name for name in required if not row.get(name)]:
-        hint = f"; for an empty mask, write {NO_MASK}" if empty == ["mask"] else ""
+        hint = (
+            f"; for an empty mask, write {NO_MASK}, and for no mask {UNLABELLED}"
+            if empty == ["mask"]
+            else ""
+        )
         raise ValueError(f"no {' or '.join(empty)} is given{hint}")
     if not all(row[name].isprintable() for name in required):
         raise ValueError("a cell holds a line break or an invisible character; retype it")
@@ -172,7 +176,11 @@ def _entries(row: Row, folder: Path, frames_in: Callable[[Path], int]) -> list[E
     if is_series(image) or is_volume(image):
         if frame:
             raise ValueError("the image is a volume, which takes no frame number")
-        if given[0].name.endswith(SERIES) and all(map(_is_picture, annotation.paths)):
+        if (
+            given[0].name.endswith(SERIES)
+            and not annotation.is_missing
+            and all(map(_is_picture, annotation.paths))
+        ):
             drawn = named_file(given[0]), annotation
             entry = replace(entry, annotation=Annotation((), slices=(drawn,)))
         return [entry]
@@ -208,6 +216,8 @@ def _is_picture(mask: Path) -> bool:
 
 
 def _annotation(cells: dict[str, list[str]], folder: Path) -> Annotation:
+    if {AND.join(each).lower() for each in list(cells.values())[1:]} <= {UNLABELLED, "unlabeled"}:
+        return Annotation((), is_missing=True)
     if "mask" not in cells:
         contours = [*cells["lumen"], *cells["vessel"]]
         if len(contours) != 2:

@@ -8,6 +8,7 @@ from typing import Any
 
 from capsbench.data.cases import Dataset
 from capsbench.data.labels.values import value_name
+from capsbench.data.unlabelled import unlabelled_scans
 from capsbench.errors import first_few
 from capsbench.ivus.challenge import SET_A_SUGGESTED_MM, SETS
 
@@ -34,6 +35,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
     return {
         "frames": cases.slices,
         "volumes": len(cases) if dataset.has_volumes else 0,
+        "unlabelled": len(unlabelled_scans(dataset).cases) if dataset.unlabelled else 0,
         "channels": dataset.channels,
         "near_copies": dataset.near_copies,
         "ignored_pixels": pixels[dataset.labelling.ignored_value],
@@ -66,6 +68,8 @@ def summary_lines(dataset: Dataset, facts: dict[str, Any]) -> Iterator[str]:
     each, noun = [len(cases) for cases in dataset.by_patient.values()], dataset.noun
     yield f"No problem in {sum(each):,} {dataset.origin} {noun}s of {len(each):,} patients."
     yield f"{noun.title()}s per patient: {min(each):,} to {max(each):,}, median {median(each):g}."
+    if facts["unlabelled"]:
+        yield f"Unlabelled {noun}s: {facts['unlabelled']:,}."
     if dataset.has_volumes:
         steps = _commonest(facts["slice_spacings_mm"])
         yield f"Slices: {facts['frames']:,}. Their spacing in mm (volumes): {steps}."

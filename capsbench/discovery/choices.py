@@ -17,7 +17,7 @@ class Choices:
     images: tuple[str, ...] = ()
     masks: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    unmasked: Literal["empty", "skip"] | None = None
+    unmasked: Literal["empty", "skip", "unlabelled"] | None = None
     patient: str | None = None
     one_file_a_patient: bool = False
     table: Path | None = None

@@ -101,6 +101,9 @@ def list_folder(folder: Path, choices: Choices) -> Listing:
         others = [path for path in others if path not in lists]
     if unused := _unused(others, pairs):
         notes.append(f"{len(unused):,} other file(s) are not used: {examples(unused)}")
+    if any(pair.has_contours for pair in pairs):
+        for row in (row for row in rows if "mask" in row):
+            row["lumen"] = row["vessel"] = row.pop("mask")
     rows = [each for pair, row in zip(pairs, rows, strict=True) for each in _for_slices(pair, row)]
     return Listing(rows, notes, problems, question)
 
@@ -164,7 +167,8 @@ def _row(pair: Pair, patient: str) -> Row:
         lumen, vessel = zip(*map(contour_files, pair.masks), strict=True)
         masks = {"lumen": _cell(lumen), "vessel": _cell(vessel)}
     else:
-        masks = {"mask": _cell(pair.masks, pair.names) or manifest.NO_MASK}
+        none = manifest.UNLABELLED if pair.is_unlabelled else manifest.NO_MASK
+        masks = {"mask": _cell(pair.masks, pair.names) or none}
     return {"image": _cell(pair.images), **masks, "patient": patient}
 
 

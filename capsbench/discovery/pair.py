@@ -14,6 +14,7 @@ class Pair(NamedTuple):
     """If each mask is that of one class: their names."""
     slices: tuple["Pair", ...] = ()
     """For a DICOM series with a picture for each slice."""
+    is_unlabelled: bool = False
 
     @property
     def has_contours(self) -> bool:

@@ -27,6 +27,12 @@ from capsbench.discovery.official_split import is_in_test_folder, part_of
 from capsbench.discovery.pair import Pair
 from capsbench.errors import InputError, first_few
 
+_UNMASKED = {
+    "skip": "They are left out",
+    "empty": "Their masks are empty",
+    "unlabelled": "They are listed as unlabelled",
+}
+
 
 class Pairing(NamedTuple):
     pairs: list[Pair]
@@ -131,10 +137,13 @@ def _as_whole_series(folder: Path, pairs: list[Pair], series: dict[Path, Path]) 
             joined += group
         else:
             slices = (
-                p._replace(images=(Path(f"{p.images[0]}{SERIES}"), *images[1:])) for p in group
+                p._replace(images=(Path(f"{p.images[0]}{SERIES}"), *images[1:]))
+                for p in group
+                if not p.is_unlabelled
             )
             masks = tuple(mask for pair in group for mask in pair.masks)
-            joined.append(Pair(images, masks, slices=tuple(slices)))
+            is_unlabelled = all(pair.is_unlabelled for pair in group)
+            joined.append(Pair(images, masks, slices=tuple(slices), is_unlabelled=is_unlabelled))
     return joined
 
 
@@ -258,15 +267,21 @@ def _checked(
     if bare:
         cause = f"{len(bare):,} image(s) have no mask: {examples(bare)}"
         if choices.unmasked:
-            effect = "They are left out" if choices.unmasked == "skip" else "Their masks are empty"
-            notes.append(f"{cause}. {effect}")
+            notes.append(f"{cause}. {_UNMASKED[choices.unmasked]}")
         else:
-            otherwise = "if they show nothing to segment, use --unmasked empty"
+            otherwise = (
+                "if they show nothing to segment, use --unmasked empty, and "
+                "to learn from them without masks, --unmasked unlabelled"
+            )
             problems.append(
                 Question(f"{folder}: {cause}", "--unmasked skip", "skip them", otherwise)
             )
-    empty = set(bare) if choices.unmasked == "empty" else set()
-    pairs = [pair for pair in pairs if pair.masks or pair.images[0] in empty]
+    kept = set(bare) if choices.unmasked in ("empty", "unlabelled") else set()
+    pairs = [
+        pair._replace(is_unlabelled=not pair.masks and choices.unmasked == "unlabelled")
+        for pair in pairs
+        if pair.masks or pair.images[0] in kept
+    ]
     several = [pair for pair in pairs if len(pair.masks) > 1]
     if choices.class_per_file:
         pairs = several_masks.with_class_names(folder, pairs)
@@ -275,7 +290,7 @@ def _checked(
     elif several:
         named = first_few([mask.name for mask in several[0].masks], 6)
         notes.append(f"{len(several):,} image(s) have several masks, which are merged: {named}")
-    if len({mask.suffix == ".txt" for pair in pairs for mask in pair.masks or [Path()]}) > 1:
+    if len({pair.has_contours for pair in pairs if not pair.is_unlabelled}) > 1:
         problems.append(f"{folder}: some images have contours and others masks; keep one kind")
     used = {path for pair in pairs for path in (*pair.images, *pair.masks)}
     used |= {contour_files(path)[1] for path in used if path.suffix == ".txt"} | set(bare)

@@ -12,6 +12,7 @@ from capsbench.execution.private import usable_cores
 from capsbench.execution.ray.client import Cluster, DriverLostError
 from capsbench.files import atomically, cache_folder
 from capsbench.hashing import digest
+from capsbench.models.tool import Tool
 from capsbench.planning.forecast import Cost, Forecast, forecast, samples
 from capsbench.planning.planner import Backlog
 from capsbench.planning.trials import Task
@@ -30,8 +31,8 @@ class Estimate(NamedTuple):
 
 
 def estimate(backlog: Backlog, cluster: Cluster) -> Estimate | None:
-    """None when nothing is missing, or the probe failed."""
-    if tasks := backlog.tasks:
+    """None when nothing is missing, or the probe failed. Other programs' trials do not count."""
+    if tasks := [task for task in backlog.tasks if not isinstance(task.trial.model, Tool)]:
         with suppress(DriverLostError):
             costs, slots, allocation = _probed(samples(tasks), cluster)
             if costs:

@@ -12,7 +12,8 @@ from capsbench.execution.progress import Progress
 from capsbench.execution.ray.client import Cluster
 from capsbench.execution.resources import needs_triton
 from capsbench.execution.scratch import run_folder
-from capsbench.execution.task import Worker, run_task
+from capsbench.execution.task import run_task
+from capsbench.execution.working import Worker
 from capsbench.kernels.devices import proven_device
 from capsbench.planning.trials import Task
 from capsbench.store.work import Claim

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from capsbench.data.scan import Scan
-from capsbench.execution.task import Worker, case_format
+from capsbench.execution.feeding import running_average, trial_batches
+from capsbench.execution.task import case_format
+from capsbench.execution.working import Worker
 from capsbench.metrics.scoring import score_case
 from capsbench.planning.forecast import Cost
 from capsbench.planning.trials import Task, Trial
@@ -18,7 +20,7 @@ from capsbench.plugins.running import running
 from capsbench.prediction.ensemble import Ensemble, Member, PreparedScan
 from capsbench.prediction.trained import TrainedModel
 from capsbench.preparation.cases import fit_preparation, prepare_case
-from capsbench.training.batches import draw_batches, training_examples
+from capsbench.training.batches import training_examples
 from capsbench.training.cuda import WARM_UP_CALLS, repeatable_float32
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
@@ -59,8 +61,12 @@ def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
     preparation = fit_preparation(cases, form, trial.normalisations)
     segmenter = Segmenter(trial.model.build(trial.classes), preparation, device, train.precision)
     examples = training_examples(cases, form, train, device)
-    step = Step(segmenter, examples, train, trial.loss, trial.lr)
-    batches = draw_batches(train, examples, segmenter.normaliser, 0)
+    average = running_average(trial, segmenter)
+    step = Step(segmenter, examples, train, trial.loss, trial.lr, average=average)
+    # As in the second half of a long training, when any teacher is at work.
+    endless = replace(trial, train=replace(train, steps=10**6, epochs=None))
+    others = examples if trial.unlabelled else None
+    batches = trial_batches(endless, examples, others, segmenter, average, endless.steps // 2)
     validation = cases[: max(1, SLICES // slices)]
 
     def test() -> None:

@@ -237,9 +237,8 @@ class Runner:
 
 
 def _require_batch_for(workers: int, backlog: Backlog) -> None:
-    batch = min(
-        (task.trial.train.batch_size for task in backlog.tasks if task.trains), default=workers
-    )
+    own = (task.trial for task in backlog.tasks if task.trains and task.trial.train.shape)
+    batch = min((trial.train.batch_size for trial in own), default=workers)
     if batch < workers:
         raise InputError(
             f"--workers {workers} splits each batch among {workers} workers, but train.batch is "

@@ -5,69 +5,41 @@ import random
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import polars as pl
 import torch
 from safetensors.torch import save
+from torch import Tensor
 
 from capsbench.data.cases import Case
 from capsbench.data.intensities import scales_of
-from capsbench.data.scan import Scan
 from capsbench.errors import InputError
 from capsbench.execution.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from capsbench.execution.feeding import running_average, trial_batches
+from capsbench.execution.nnunet.trial import run_tool
 from capsbench.execution.progress import Progress, StoppedError
-from capsbench.kernels.numerics import kernel_threads
-from capsbench.metrics.scoring import stored_scores
+from capsbench.execution.storing import store_scores, store_trial
+from capsbench.execution.working import Worker
+from capsbench.models.tool import Tool
 from capsbench.planning.trials import Evaluation, Task, Trial
 from capsbench.plugins.running import running
 from capsbench.prediction.ensemble import Ensemble, Member, PreparedScan
 from capsbench.prediction.trained import TrainedModel
-from capsbench.preparation.cache import CachedCases
 from capsbench.preparation.cases import CaseFormat, PreparedCase, fit_preparation
-from capsbench.preparation.reading import read_case
-from capsbench.preparation.view import View
-from capsbench.store import formats, provenance, schemas
+from capsbench.store import formats
 from capsbench.store.location import Location
 from capsbench.store.trials import TrialStore
-from capsbench.training.batches import Batch, draw_batches, training_examples
+from capsbench.training.batches import training_examples
 from capsbench.training.cuda import graph_faults, repeatable_float32
-from capsbench.training.distributed import ALONE, WorkerGroup
 from capsbench.training.loop import Training
 from capsbench.training.memory import MemoryMeter
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.step import Step
 from capsbench.training.validation import monitored_part, validation_dice
-
-if TYPE_CHECKING:
-    from capsbench.execution.ray.shipping import SharedCases
-
-
-@dataclass(frozen=True)
-class Worker:
-    """What the process that does a task has to work with."""
-
-    device: torch.device
-    scratch: Path
-    """This run's folder on this node."""
-    shared: "SharedCases | None" = None
-    """Stands in for the files, on a cluster whose nodes may lack them."""
-    group: WorkerGroup = ALONE
-
-    def read(self, case: Case, view: View) -> tuple[Scan, np.ndarray]:
-        return self.shared.read(case, view) if self.shared else read_case(case, view)
-
-    def prepared(self, cases: Sequence[Case], form: CaseFormat, progress: Progress) -> CachedCases:
-        def read(case: Case, view: View) -> tuple[Scan, np.ndarray]:
-            progress.note_activity()
-            return self.read(case, view)
-
-        return CachedCases(self.scratch, cases, form, read)
 
 
 def case_format(trial: Trial, cases: Sequence[Case]) -> CaseFormat:
@@ -84,6 +56,10 @@ def case_format(trial: Trial, cases: Sequence[Case]) -> CaseFormat:
 def run_task(task: Task, store: TrialStore, worker: Worker, progress: Progress) -> None:
     """In a group of workers, only the first one writes and evaluates."""
     trial = task.trial
+    if isinstance(trial.model, Tool):
+        if worker.group.rank == 0:
+            run_tool(task, trial.model, store, worker, progress)
+        return
     with running(trial.plugins, worker.scratch):
         torch.manual_seed(trial.seed)
         random.seed(trial.seed)
@@ -132,17 +108,25 @@ def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) 
         progress.warn(kernel_fault)
 
     examples = training_examples(training_cases, form, train, worker.device)
-    step = Step(segmenter, examples, train, trial.loss, trial.lr, worker.group)
+    average = running_average(trial, segmenter)
+    step = Step(segmenter, examples, train, trial.loss, trial.lr, worker.group, average)
+    tested = average.segmenter if average and train.ema else segmenter
+    tested.register_forward_hook(lambda *_: progress.note_activity())
+    taught = trial.teaching if isinstance(trial.teaching, Evaluation) else None
+    masks = store.evaluation(taught.trial_id, taught.id) if taught else None
+    unlabelled = worker.prepared(trial.unlabelled, form, progress, masks)
+    others = training_examples(unlabelled, form, train, worker.device) if unlabelled else None
+
     is_resized = train.validation == "resized" and not train.patch
     form = form._replace(soft_labels=False) if is_resized else form
     cases: Sequence[PreparedCase] = worker.prepared(trial.monitored, form, progress)
     if train.patch:
         cases = list(map(monitored_part, cases))
-    validate = partial(validation_dice, segmenter, cases, trial.classes, is_resized)
+    validate = partial(validation_dice, tested, cases, trial.classes, is_resized)
     stops = train.validation_steps(trial.inputs_a_pass)
-    training = Training(segmenter, step, validate, stops, tests_best=train.weights == "best")
+    training = Training(segmenter, step, validate, stops, train.weights == "best", tested)
     _restore(training, trial, store, progress)
-    batches = draw_batches(train, examples, segmenter.normaliser, trial.seed, training.done)
+    batches = trial_batches(trial, examples, others, segmenter, average, training.done)
     with graph_faults(progress.warn) as faults:
         _run_steps(training, trial, batches, store, progress, writes=worker.group.rank == 0)
     if worker.group.rank:
@@ -153,40 +137,17 @@ def _train(trial: Trial, store: TrialStore, worker: Worker, progress: Progress) 
         "seconds": training.seconds,
         "resumed": training.resumed,
         "peak_memory_mb": memory.peak_mb(),
-        "device": torch.cuda.get_device_name(worker.device)
-        if worker.device.type == "cuda"
-        else "cpu",
-        "threads": kernel_threads(),
         "workers": worker.group.size,
         "kernel": kernel,
         "kernel_fault": kernel_fault or next(iter(faults), None),
         "weights_hash": hashlib.sha256(save(segmenter.copy_weights())).hexdigest()[:16],
-    }
-    record = {
-        "settings": trial.settings,
-        "data": trial.data_digests,
-        "origin": trial.origin,
-        "seed": trial.seed,
-        "versions": provenance.versions(),
-        "hardware": provenance.hardware() | {"place": progress.place},
-        "outcome": outcome,
     }
     if train.precision == "auto":
         # Predictions are then the same on every machine.
         segmenter.precision = "float32"
     trained = TrainedModel(trial.model, trial.classes, segmenter)
     weights = trained.as_bytes(formats.LABELS | {"origin": trial.origin})
-    with store.adding(trial.id) as folder:
-        folder.write(weights, _history_table(training), record)
-
-
-def _history_table(training: Training) -> pl.DataFrame:
-    rows = [
-        (epoch.number, epoch.step, epoch.loss, label, dice)
-        for epoch in training.history
-        for label, dice in enumerate(epoch.dice, start=1)
-    ]
-    return pl.DataFrame(rows, schemas.HISTORY, orient="row").fill_nan(None)
+    store_trial(trial, weights, training.history, outcome, store, worker.device, progress)
 
 
 def _restore(training: Training, trial: Trial, store: TrialStore, progress: Progress) -> None:
@@ -204,7 +165,7 @@ def _restore(training: Training, trial: Trial, store: TrialStore, progress: Prog
 def _run_steps(
     training: Training,
     trial: Trial,
-    batches: Iterator[Batch],
+    batches: Iterator[tuple[Tensor, ...]],
     store: TrialStore,
     progress: Progress,
     writes: bool,
@@ -251,7 +212,7 @@ def _evaluate(
             seconds.append(time.perf_counter() - started)
             masks.append(_PackedMask(mask))
         files.write_masks(masks, inference_ms=1000 * median(seconds))
-    stored_scores(files, evaluation.cases, map(PreparedCase.mask, cases), progress.note_activity)
+    store_scores(evaluation, map(PreparedCase.mask, cases), store, progress)
 
 
 class _PackedMask:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from capsbench.training.settings import LossName
 
 MOST_LEVELS, MOST_WIDTH = 8, 4096
+DERIVED = {"is_derived": True}
+"""Marks a field that is no key of a study file."""
 
 Shape = tuple[int, ...]
 """Height and width, after the depth for a 3D network."""
@@ -22,9 +24,9 @@ Strides = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True)
 class Model:
-    """A model's settings. Its fields, but for `channels`, are its keys in a study file."""
+    """A model's settings. Its fields, but for the derived ones, are its keys in a study file."""
 
-    channels: int = field(default=1, kw_only=True)
+    channels: int = field(default=1, kw_only=True, metadata=DERIVED)
     """Of its input. The data sets it."""
     dims: int | Literal["auto"] = field(default="auto", kw_only=True)
     """Whether it takes 2D or 3D inputs. Without data to choose from, `auto` means 2."""
@@ -35,6 +37,8 @@ class Model:
     paper_lr: ClassVar[float] = 1e-3
     paper_loss: ClassVar["LossName"] = "generalized_dice"
     """Each recipe's defaults. The standard recipe has one loss for all models."""
+    standard_steps: ClassVar[int | None] = None
+    """If it needs another number than the standard recipe's."""
     has_bfloat16: ClassVar[bool] = True
     gains_from_bfloat16: ClassVar[bool] = False
     """Whether `precision: auto` trains it in bfloat16, on devices that are quick at that."""
@@ -56,6 +60,11 @@ class Model:
     def levels(self) -> int:
         """The number of resolutions, each half the one before."""
         return 4
+
+    @property
+    def frame_side(self) -> int | None:
+        """The size of whole frames that it was made for, if there is one."""
+        return None
 
     @property
     def values(self) -> dict[str, Any]:
@@ -105,8 +114,7 @@ class Model:
 
 
 def study_fields(settings: Any) -> list[Field]:
-    is_model = issubclass(settings, Model)
-    return [each for each in fields(settings) if not (is_model and each.name == "channels")]
+    return [each for each in fields(settings) if each.metadata != DERIVED]
 
 
 def require_levels(key: str, sizes: tuple[int, ...], largest: int) -> None:

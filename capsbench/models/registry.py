@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from capsbench.errors import InputError, SettingError, require, suggest
 from capsbench.models.base import Model, Shape, study_fields
 from capsbench.models.custom.settings import Custom, CustomKeys
+from capsbench.models.dino.settings import Dino
 from capsbench.models.unet_res.settings import MatchedUNet, UNetRes
 from capsbench.plugins.finder import Finder
 
@@ -23,9 +24,13 @@ MODELS = {
     "unet_fast": "UNetFast",
     "nnunet": "NNUNet",
     "unet_pretrained": "UNetPretrained",
+    "dino": "Dino",
 }
 """Each model's name, which is also its folder's, and the `Model` class in its `settings.py`."""
-METHOD_KEYS = ("loss", "loss_args", "loss_takes", "loss_labels", "lr", "train", "evaluate")
+METHOD_KEYS = (
+    *("loss", "loss_args", "loss_takes", "loss_labels", "step", "step_args"),
+    *("lr", "teacher", "train", "evaluate"),
+)
 """A method's keys that say how its model is trained and tested, and so are not read here."""
 
 Fill = Callable[[type, Mapping[str, Any]], Any]
@@ -81,7 +86,7 @@ def read_model(method: Mapping[str, Any], finder: Finder, fill: Fill = _fill) ->
         return Custom(
             finder.find("model", name, args, depends_on), finder, filled, dims=filled.dims
         )
-    return filled
+    return replace(filled, folders=tuple(finder.folders)) if isinstance(filled, Dino) else filled
 
 
 def restore_model(identity: Mapping[str, Any], finder: Finder, classes: int, shape: Shape) -> Model:
@@ -89,9 +94,11 @@ def restore_model(identity: Mapping[str, Any], finder: Finder, classes: int, sha
 
     If `code` is None, nothing is known of that code, and it is taken as it is.
     """
-    derived = ("code", "trace", "loss_code", "channels")
+    derived = ("code", "trace", "loss_code", "channels", "weights")
     keys = {key: value for key, value in identity.items() if key not in derived}
     model = replace(read_model(keys, finder), channels=identity["channels"])
+    if isinstance(model, Dino):
+        return replace(model, weights=identity["weights"])
     if not isinstance(model, Custom):
         return model
     stored = identity.get("trace") or {}

@@ -7,12 +7,19 @@ from operator import or_
 from typing import NamedTuple
 
 from capsbench.config.spec import Cell, FurtherTest
-from capsbench.data.cases import Cases, Dataset
+from capsbench.data.cases import Case, Cases, Dataset
 from capsbench.data.manifest import column_name
 from capsbench.data.splits.exposure import Exposure
-from capsbench.data.splits.folds import Fold, marked_for_testing, split_dataset, with_column_folds
+from capsbench.data.splits.folds import (
+    PARTS,
+    Fold,
+    marked_for_testing,
+    split_dataset,
+    with_column_folds,
+)
 from capsbench.data.splits.settings import Split
-from capsbench.data.splits.subsets import matching
+from capsbench.data.splits.subsets import Where, is_matching, matching
+from capsbench.data.unlabelled import unlabelled_scans
 from capsbench.errors import SettingError, require
 
 
@@ -24,6 +31,8 @@ class Design(NamedTuple):
     tested_on: Dataset
     source: Fold | None
     """Where a transfer's first training takes place."""
+    own: Fold
+    """With the study's own test cases."""
 
 
 class Designs:
@@ -35,20 +44,32 @@ class Designs:
         self._transfers = {(c.header.data, c.where, c.split, c.source): c for c in transfers}
         self._matching, self._split = cache(matching), cache(split_dataset)
         self._without_held_out = cache(_without_held_out)
-        self._with_further_test = cache(_with_further_test)
+        self._with_further_test, self._unlabelled = cache(_with_further_test), cache(_unlabelled)
+        self._usable_scans = cache(_usable_scans)
+        setups = (
+            s for cell in cells for method in cell.methods for s in method.candidates.values()
+        )
+        self._uses_unlabelled = any(setup.may_use_unlabelled for setup in setups)
 
     def of(self, cell: Cell) -> list[Design]:
-        folds = self._own_folds(cell)
+        own = folds = self._own_folds(cell)
         sources, tested_on = self._source_folds(cell, folds), folds[0].dataset
         if test := cell.further_test:
             exposure = self._exposure_through_transfers(folds)
             with cell.document.locating((), "also_test", test.name):
                 tested_on = self.offered(test)
                 split = replace(with_column_folds(folds[0].dataset, cell.split), run_folds=None)
-                folds = self._with_further_test(tuple(folds), tested_on, split, exposure)
-        return [
-            Design(fold, tested_on, source) for fold, source in zip(folds, sources, strict=True)
-        ]
+                scans = self._scans(cell) if self._uses_unlabelled else None
+                folds = self._with_further_test(tuple(folds), tested_on, split, exposure, scans)
+        parts = zip(folds, sources, own, strict=True)
+        return [Design(fold, tested_on, source, own) for fold, source, own in parts]
+
+    def unlabelled(self, cell: Cell, design: Design) -> Cases:
+        """The images that a fold may learn from without their masks."""
+        return self._unlabelled(design.own, self._scans(cell))
+
+    def _scans(self, cell: Cell) -> Dataset:
+        return self._usable_scans(self._datasets[cell.header.data], cell.where, cell.split.column)
 
     def offered(self, test: FurtherTest) -> Dataset:
         """A further test set, before anyone is removed from it."""
@@ -112,6 +133,23 @@ def _without_held_out(source: Dataset, fold: Fold) -> Dataset:
     return Exposure.of(fold.dataset, fold.validation + fold.test).remove_from(source)
 
 
+def _usable_scans(dataset: Dataset, where: Where, column: str | None) -> Dataset:
+    """The unlabelled scans in the part of a dataset that a study uses, but for those held out."""
+
+    def is_held_out(case: Case) -> bool:
+        mark = case.columns.get(column_name(column or ""), "")
+        return PARTS.get(mark.lower()) in ("test", "validation")
+
+    scans = unlabelled_scans(dataset)
+    return scans.subset(c for c in scans.cases if is_matching(c, where) and not is_held_out(c))
+
+
+def _unlabelled(fold: Fold, scans: Dataset) -> Cases:
+    others, training = _without_held_out(fold.dataset, fold).cases, set(fold.train)
+    left_out = (case.without_mask for case in others if case not in training and not case.is_blank)
+    return Cases([*left_out, *_without_held_out(scans, fold).cases])
+
+
 def _require_same_task(other: Dataset, own: Dataset) -> None:
     cause = (
         f"has the classes {[*other.classes]}, but the study's data has {[*own.classes]}; both need "
@@ -123,15 +161,29 @@ def _require_same_task(other: Dataset, own: Dataset) -> None:
 
 
 def _with_further_test(
-    folds: tuple[Fold, ...], offered: Dataset, split: Split, sources: Exposure
+    folds: tuple[Fold, ...],
+    offered: Dataset,
+    split: Split,
+    sources: Exposure,
+    scans: Dataset | None,
 ) -> list[Fold]:
-    """Give each fold a test set from `offered`, without anyone whom the study might train on."""
+    """Give each fold a test set from `offered`, without anyone whom the study might train on.
+
+    `scans` are the unlabelled ones, if the study learns from them.
+    """
     own = folds[0].dataset
+
+    def exposure_without(own_test: Cases) -> Exposure:
+        exposure = Exposure.of(own, set(own.cases) - set(own_test))
+        if scans:
+            exposure |= Exposure.of(scans, Exposure.of(own, own_test).remove_from(scans).cases)
+        return exposure
+
     _require_same_task(offered, own)
     if split.column and column_name(split.column) in offered.columns:
         offered = marked_for_testing(offered, split.column)
     offered = sources.remove_from(offered)
-    strangers = _groups(Exposure.of(own, own.cases).remove_from(offered))
+    strangers = _groups(exposure_without(Cases()).remove_from(offered))
     design = folds[0].design
     # Under cross-validation each of the study's own patients meets one network. If there are any
     # among these, the strangers are shared out among the folds too.
@@ -141,7 +193,7 @@ def _with_further_test(
 
     @cache
     def further_test(own_test: Cases, turn: int | None) -> Cases:
-        exposure = Exposure.of(own, set(own.cases) - set(own_test))
+        exposure = exposure_without(own_test)
         elsewhere = set() if turn is None else set(strangers) - set(strangers[turn :: split.count])
         cases = Cases(c for c in exposure.remove_from(offered).cases if c.group not in elsewhere)
         cause = (

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from capsbench.config.spec import Setup
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.intensities import scale_mismatch, scales_of
 from capsbench.errors import SettingError, require
+from capsbench.models.tool import Tool
 from capsbench.planning.anatomy import choose_evaluation, choose_flip
 from capsbench.planning.resolution import choose_resolution
 from capsbench.preparation.neighbours import foreign_neighbour, with_neighbours
@@ -23,6 +25,19 @@ def resolve_resolution(
 
     That keeps the modes alike. Returns each choice with its reason, too.
     """
+    if isinstance(tool := setup.model, Tool):
+        usual: Any = "3d_fullres" if dataset.has_volumes else "2d"
+        require(
+            dataset.has_volumes or tool.configuration != "3d_fullres",
+            "configuration",
+            "must be 2d for 2D images",
+        )
+        tool = replace(
+            tool,
+            configuration=usual if tool.configuration == "auto" else tool.configuration,
+            modalities=tuple("CT" if is_ct else "other" for is_ct in dataset.is_ct),
+        )
+        return replace(setup, model=tool), {}
     train, dims, spacing, reasons = choose_resolution(setup.train, setup.model, cases, dataset)
     model, train = replace(setup.model, dims=dims), choose_flip(train, cases, reasons)
     if spacing:

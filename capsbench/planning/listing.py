@@ -23,7 +23,8 @@ def _listed(plan: Plan) -> list[tuple[Comparison, PlannedTrial]]:
 
 def trial_list_json(plan: Plan) -> Iterator[str]:
     """The text in pieces, since a long list repeats each split many times."""
-    splits = [json.dumps(vars(split))[1:] for split in plan.splits]
+    splits = [json.dumps(split.labelled)[1:-1] for split in plan.splits]
+    unlabelled = [json.dumps(split.unlabelled) for split in plan.splits]
     data = {name: asdict(summary) for name, summary in plan.data.items()}
     heading = {"name": plan.name, "profile": plan.profile, "later_trials": plan.later_trials}
     yield json.dumps(heading | {"data": data})[:-1] + ', "trials": ['
@@ -31,14 +32,16 @@ def trial_list_json(plan: Plan) -> Iterator[str]:
         facts = {key: getattr(trial, key) for key in (*_KEYS, "settings")} | {"grid": cell.grid}
         separator = "," if number else ""
         yield f"{separator}\n{json.dumps(facts)[:-1]}, {splits[trial.split]}"
+        yield f', "unlabelled": {unlabelled[trial.split] if trial.unlabelled else {}}}}'
     yield "\n]}\n"
 
 
 def trial_table(plan: Plan) -> pl.DataFrame:
     listed = _listed(plan)
     rows = [
-        {key: getattr(trial, key) for key in (*_KEYS, "candidate")} | {"setting": cell.title}
+        {key: getattr(trial, key) for key in (*_KEYS, "candidate", "unlabelled")}
+        | {"setting": cell.title}
         for cell, trial in listed
     ]
-    names = pl.DataFrame([{k: list(v) for k, v in vars(split).items()} for split in plan.splits])
+    names = pl.DataFrame([{k: list(v) for k, v in split.labelled.items()} for split in plan.splits])
     return pl.DataFrame(rows, infer_schema_length=None).hstack(names[[t.split for _, t in listed]])

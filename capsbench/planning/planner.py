@@ -4,26 +4,28 @@ Candidates and stage winners are chosen here, by validation Dice. No test score 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from statistics import fmean
 
 from capsbench.config.cells import variant_cell
 from capsbench.config.labels import value_words
 from capsbench.config.reader import trial_count
-from capsbench.config.spec import Cell, Study
+from capsbench.config.spec import Cell, MethodSpec, Study
 from capsbench.data.builtin import simulated_folder
 from capsbench.data.cases import Dataset
 from capsbench.data.loading import load_dataset
 from capsbench.data.splits.folds import Fold
 from capsbench.files import Track, silently
 from capsbench.models.base import Shape
+from capsbench.models.tool import Tool
 from capsbench.planning.ceiling import lost_classes
 from capsbench.planning.data_facts import data_summary, data_warnings
 from capsbench.planning.expansion import Entry, Expander
 from capsbench.planning.inventory import Inventory
 from capsbench.planning.published import published_values
 from capsbench.planning.trials import Evaluation, Task, Trial, switched_on
+from capsbench.planning.trying import warnings_about
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.plan import (
     Choice,
@@ -67,12 +69,13 @@ class Backlog:
 
     @property
     def ready(self) -> list[Task]:
-        """The tasks that can start now, because they need no unfinished trial's weights."""
-        return [
-            task
-            for task in self.tasks
-            if not (parent := task.trial.parent) or parent.id in self.finished or not task.trains
-        ]
+        """The tasks that can start now, because they need no unfinished weights or masks."""
+
+        def can_start(task: Task) -> bool:
+            needed = {key for _, key in task.trial.needs} if task.trains else set()
+            return needed <= self.finished
+
+        return list(filter(can_start, self.tasks))
 
 
 def load_datasets(study: Study, track: Track = silently) -> dict[str, Dataset]:
@@ -97,9 +100,7 @@ def plan_study(
         study.name, study.profile, study.note, file, study.digest, folder, study.observer, data
     )
     plan.reading, plan.warnings = study.chains[0][0].header.report, data_warnings(study, datasets)
-    planner = _Planner(
-        Backlog(plan), study, Expander(study, datasets, workers), inventory, failures
-    )
+    planner = _Planner(Backlog(plan), study, datasets, workers, inventory, failures)
     for chain in study.chains:
         planner.follow(chain)
     return planner.backlog
@@ -110,16 +111,32 @@ class _Planner:
         self,
         backlog: Backlog,
         study: Study,
-        expander: Expander,
+        datasets: Mapping[str, Dataset],
+        workers: int,
         inventory: Inventory,
         failures: Mapping[str, Failure],
     ) -> None:
         self.backlog, self._plan = backlog, backlog.plan
         self._inventory, self._failures = inventory, failures
-        self._expander, self._splits = expander, dict[Fold, int]()
+        self._expander = Expander(study, datasets, workers, self._choose_teacher)
+        self._splits: dict[Fold, int] = {}
+        self._teachers: dict[tuple[object, Evaluate], PlannedTrial] = {}
+        self._undecided: set[object] = set()
         methods = (method for chain in study.chains for cell in chain for method in cell.methods)
         setups = [setup for method in methods for setup in method.candidates.values()]
-        self._needs_one_truth = len({_validated_by(s.train, s.evaluate) for s in setups}) > 1
+        setups += [
+            theirs for each in setups if each.teacher for _, theirs in each.teacher.candidates
+        ]
+        self._needs_one_truth = (
+            len(
+                {
+                    _validated_by(s.train, s.evaluate)
+                    for s in setups
+                    if not isinstance(s.model, Tool)
+                }
+            )
+            > 1
+        )
         self._lost_classes = cache(lost_classes)
         self._validation_kinds: dict[PlannedTrial, object] = {}
 
@@ -158,16 +175,15 @@ class _Planner:
         )
         self._plan.cells.append(comparison)
         contests: dict[tuple[str, int], dict[str, list[PlannedTrial]]] = {}
-        setups = {method.name: method.candidates for method in cell.methods}
         for entry in self._expander.entries(cell):
-            is_contested = bool(cell.stage or entry.candidate)
+            is_contested = bool(cell.stage or entry.is_contested)
             comparison.trials.append(planned := self._enter(entry, comparison, is_contested))
             self._note_resolution(entry, comparison)
-            if isinstance(entry.source, Trial):
-                asked = setups[entry.method][entry.candidate].evaluate
-                self._validation_kinds[planned] = _validated_by(entry.source.train, asked)
+            if entry.role == "teacher":
+                self._teachers[entry.source, entry.evaluate] = planned
+                continue
             dataset = entry.fold.dataset
-            if not entry.evaluate:
+            if entry.role == "source":
                 withheld = len(dataset.whole.by_patient) - len(dataset.by_patient)
                 comparison.withheld_patients = max(withheld, comparison.withheld_patients)
                 continue
@@ -182,6 +198,8 @@ class _Planner:
             tested = {p for number in splits for p in self._plan.splits[number].test.values()}
             offered = self._expander.designs.offered(test).by_patient
             comparison.untested_patients = len(offered) - len(tested)
+        for method_spec in cell.methods:
+            self._warn_if_nothing_is_unlabelled(method_spec, cell, comparison)
         for (name, fold), rivals in contests.items():
             chosen: str | None = next(iter(rivals))
             if len(rivals) > 1:
@@ -198,8 +216,10 @@ class _Planner:
         trial = entry.source if isinstance(entry.source, Trial) else None
         validation = None
         # A choice among patch networks rests on all the validation cases, scored as test cases are.
-        if trial and evaluation and (self._needs_one_truth or (is_contested and trial.train.patch)):
-            validation = replace(evaluation, cases=entry.fold.validation)
+        is_compared = bool(evaluation) or (entry.role == "teacher" and entry.is_contested)
+        is_rough = trial and is_contested and (trial.train.patch or isinstance(trial.model, Tool))
+        if trial and is_compared and (self._needs_one_truth or is_rough):
+            validation = Evaluation(trial, entry.fold.validation, entry.evaluate)
         self._inventory.check(trial.id if trial else None)
         evaluations = {each.id: each for each in (evaluation, validation) if each}
         needed = {*evaluations, *([trial.id] if trial else [])}
@@ -212,10 +232,10 @@ class _Planner:
             evaluation=evaluation.id if evaluation else None,
             method=entry.method,
             candidate=entry.candidate,
-            role="candidate" if evaluation else "source",
+            role=entry.role,
             fold=entry.fold.index,
             seed=trial.train.seed if trial else 0,
-            params=trial.params if trial else None,
+            params=trial.params if trial and not isinstance(trial.model, Tool) else None,
             steps=trial.steps if trial else 0,
             size=trial.train.shape if trial else 0,
             split=self._split_number(entry.fold),
@@ -224,28 +244,64 @@ class _Planner:
             settings=trial.settings if trial else {"predictions": entry.source.id},
             finished=done == needed,
             stored_under=trial.id if trial else None,
-            evaluate=switched_on(vars(entry.evaluate)) if entry.evaluate else {},
+            evaluate=switched_on(vars(entry.evaluate)) if evaluation else {},
         )
         if trial:
-            planned.frozen_params = trial.frozen_params
-            planned.recipe, planned.lineage = trial.train.recipe, trial.lineage
-            backlog.trials.setdefault(trial.id, trial)
-            if guess := getattr(trial.model, "guessed_output", None):
-                self._warn(
-                    f"{trial.model.name} returns several outputs of full size, and output {guess} "
-                    "is taken as its prediction. To choose another, or to confirm this one, set "
-                    "the method's key 'output'"
-                )
-            if not planned.finished and (failure := self._failure(trial)):
-                backlog.failures[trial.id], planned.failure = failure, failure.cause
+            self._enter_trial(trial, planned, entry)
         if validation and planned.finished:
             planned.native_dice = self._inventory.native_dice(validation)
         return planned
 
+    def _enter_trial(self, trial: Trial, planned: PlannedTrial, entry: Entry) -> None:
+        backlog = self.backlog
+        planned.frozen_params = trial.frozen_params if planned.params else 0
+        planned.recipe, planned.lineage = trial.train.recipe, trial.lineage
+        planned.teacher, planned.unlabelled = entry.teacher, len(trial.unlabelled)
+        self._validation_kinds[planned] = _validated_by(trial.train, entry.asked)
+        backlog.trials.setdefault(trial.id, trial)
+        if trial.unlabelled and not (names := self._plan.splits[planned.split].unlabelled):
+            names.update((case.name, case.patient) for case in trial.unlabelled)
+        if isinstance(masks := trial.teaching, Evaluation):
+            # It waits for them, so they are only made once its teacher is known.
+            if masks.source in self._undecided:
+                planned.finished = False
+            elif masks.id in self._inventory.finished:
+                backlog.finished.add(masks.id)
+            elif trial.id not in self._inventory.finished:
+                backlog.evaluations[masks.id] = masks
+        for warning in warnings_about(trial):
+            self._warn(warning)
+        if not planned.finished and (failure := self._failure(trial)):
+            backlog.failures[trial.id], planned.failure = failure, failure.cause
+
+    def _choose_teacher(self, entries: Mapping[str, list[Entry]]) -> str:
+        """As that method's own row chooses. Until then, its first candidate stands in."""
+        rivals = {
+            name: [self._teachers[each.source, each.evaluate] for each in own]
+            for name, own in entries.items()
+        }
+        is_decided = all(map(self._decided, rivals.values()))
+        if is_decided and (scores := self._validation_scores(rivals)):
+            return max(scores, key=scores.__getitem__)
+        first = next(iter(entries))
+        self._undecided.update(each.source for each in entries[first])
+        return first
+
+    def _warn_if_nothing_is_unlabelled(
+        self, method: MethodSpec, cell: Cell, comparison: Comparison
+    ) -> None:
+        own = [t for t in comparison.trials if t.method == method.name and t.evaluation]
+        if cell.mode != "zero_shot" and any(t.teacher and not t.unlabelled for t in own):
+            place = f" with {comparison.setting}" if comparison.setting else ""
+            self._warn(
+                f"There are no unlabelled images{place}, so {method.label} trains without its "
+                "teacher. List some in the manifest, or train on fewer with split.images"
+            )
+
     def _note_resolution(self, entry: Entry, comparison: Comparison) -> None:
         """Keep the first fold's choices for `plan`, and warn of a grid that loses a class."""
         method, trial = comparison.methods[entry.method], entry.source
-        if not isinstance(trial, Trial) or not entry.evaluate:
+        if not (isinstance(trial, Trial) and entry.role == "candidate" and trial.train.shape):
             return
         if method.chosen is None:
             method.chosen = dict(entry.reasons)
@@ -269,8 +325,14 @@ class _Planner:
             self._plan.warnings.append(warning)
 
     def _failure(self, trial: Trial) -> Failure | None:
-        if trial.parent and (failure := self.backlog.failures.get(trial.parent.id)):
-            return Failure(failure.kind, "the trial that it is fine-tuned from failed")
+        for other, _ in trial.needs:
+            if failure := self.backlog.failures.get(other.id):
+                who = (
+                    "the trial that it is fine-tuned from"
+                    if other is trial.parent
+                    else "its teacher"
+                )
+                return Failure(failure.kind, f"{who} failed")
         return self._failures.get(trial.id)
 
     def _split_number(self, fold: Fold) -> int:
@@ -294,25 +356,27 @@ class _Planner:
         rivals: dict[str, list[PlannedTrial]],
         edges: dict[str, list[str]],
     ) -> str | None:
-        """The best of the rivals that finished every fold and seed."""
+        if not (scores := self._validation_scores(rivals)):
+            return None
+        best = max(scores, key=scores.__getitem__)
+        comparison.choices.append(Choice(method, fold, scores, best, (*edges.get(best, ()),)))
+        return best
+
+    def _validation_scores(self, rivals: dict[str, list[PlannedTrial]]) -> dict[str, float]:
+        """Of the rivals that finished every fold and seed."""
         whole = max(map(len, rivals.values()))
         everyone = [trial for trials in rivals.values() for trial in trials]
-        has_patches = any(trial.settings["train"]["patch"] for trial in everyone)
+        has_patches = any(t.settings["train"]["patch"] or t.params is None for t in everyone)
         alike = len({self._validation_kinds[trial] for trial in everyone}) == 1 and not has_patches
 
         def dice(trial: PlannedTrial) -> float:
             return self._inventory.recorded_dice(trial.id) if alike else trial.native_dice or 0
 
-        scores = {
+        return {
             name: fmean(map(dice, trials))
             for name, trials in rivals.items()
             if 0 < sum(trial.finished for trial in trials) == whole
         }
-        if not scores:
-            return None
-        best = max(scores, key=scores.__getitem__)
-        comparison.choices.append(Choice(method, fold, scores, best, (*edges.get(best, ()),)))
-        return best
 
 
 def _validated_by(train: Train, evaluate: Evaluate | None) -> tuple[Shape | None, Evaluate | None]:

@@ -56,6 +56,8 @@ def choose_resolution(train: Train, model: Model, cases: Cases, dataset: Dataset
     if may_be_whole and (side := _whole_side(facts, 2**model.levels, reasons)):
         batch = _batch_pixels(len(cases) * side**2) / side**2
         train = _with_batch(train, max(LEAST_WHOLE_BATCH, round(batch)), reasons)
+        if model.frame_side:
+            side, reasons["size"] = model.frame_side, f"{model.frame_side}, that of its encoder"
         return Resolution(replace(train, size=side), 2, (), reasons)
 
     dims = _dims(train, model, dataset, reasons)

@@ -1,16 +1,16 @@
 """Trials, which train a network, and evaluations, which test one. Each has an id of its own."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 from capsbench.data.cases import Cases
 from capsbench.data.labels.annotation import Annotation
 from capsbench.hashing import digest
 from capsbench.models.base import Model, Shape
-from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.plugins.plugin import CustomLoss, CustomStep, Plugin
 from capsbench.prediction.postprocess import Evaluate
 from capsbench.preparation.reading import content_digest, images_digest
 from capsbench.preparation.sampling import MOST_MONITORED_VOXELS, Sampling, patches_in
@@ -41,6 +41,11 @@ class Trial:
     """How many share each batch, for a model whose training depends on that."""
     unit: str = "mm"
     """Of the spacing that it is trained at."""
+    unlabelled: Cases = field(default_factory=Cases)
+    """What it also learns from: with a teacher's masks, its own, or in the user's step."""
+    teaching: "Evaluation | Literal['self'] | None" = None
+    """The masks of those."""
+    frozen_by_rates: int = 0
 
     @property
     def classes(self) -> int:
@@ -76,12 +81,14 @@ class Trial:
     def settings(self) -> dict[str, Any]:
         """Every setting, with its resolved value."""
         method = _identity(self.model) | {"loss": str(self.loss), "lr": self.lr}
-        if isinstance(self.loss, CustomLoss):
+        if isinstance(self.loss, CustomLoss | CustomStep):
             method |= self.loss.identity
         train = _identity(self.train)
         settings = {"method": method, "train": train, "classes": self.classes, "fold": self.fold}
         if self.parent:
             settings["source"] = self.parent.id
+        if self.teaching:
+            settings["teacher"] = getattr(self.teaching, "id", self.teaching)
         if self.workers > 1:
             settings["workers"] = self.workers
         return settings
@@ -89,9 +96,19 @@ class Trial:
     @cached_property
     def data_digests(self) -> dict[str, str]:
         parts = {"train": self.training, "validation": self.validation}
+        if self.unlabelled:
+            parts["unlabelled"] = self.unlabelled
         return {
             name: content_digest(cases, self.view, self.sampling) for name, cases in parts.items()
         }
+
+    @property
+    def needs(self) -> "list[tuple[Trial, str]]":
+        """The trials that it builds on, each with the id of the weights or the masks it takes."""
+        needed = [(self.parent, self.parent.id)] if self.parent else []
+        if isinstance(self.teaching, Evaluation) and isinstance(self.teaching.source, Trial):
+            needed.append((self.teaching.source, self.teaching.id))
+        return needed
 
     @cached_property
     def id(self) -> str:
@@ -104,14 +121,15 @@ class Trial:
 
     @property
     def plugins(self) -> list[Plugin]:
-        """The user's own model, loss and augmentation."""
+        """The user's own model, loss or step, augmentation and optimiser."""
         found = (getattr(part, "plugin", None) for part in (self.model, self.loss))
-        return list(filter(None, [*found, self.train.augment.custom]))
+        return [*filter(None, found), *self.train.plugins]
 
     @cached_property
     def lineage(self) -> str | None:
         """Shared by the trials that differ only in length, if each begins as the longer ones do."""
-        if self.train.schedule != "late_decay" or self.loss == "spread":
+        follows_progress = self.loss == "spread" or isinstance(self.loss, CustomStep)
+        if self.train.schedule != "late_decay" or follows_progress or self.teaching == "self":
             return None
         return replace(self, train=_shortest(self.train)).id
 
@@ -126,7 +144,9 @@ class Trial:
 
     @property
     def frozen_params(self) -> int:
-        return _frozen_parameter_count(self.model, self.classes)
+        return min(
+            self.params, _frozen_parameter_count(self.model, self.classes) + self.frozen_by_rates
+        )
 
     @property
     def steps(self) -> int:
@@ -135,7 +155,12 @@ class Trial:
     @property
     def step_work(self) -> int:
         """A rough cost, to order trials and to estimate the time left."""
-        flop = 3 * self.train.batch_size * _forward_flop(self.model, self.classes, self.train.shape)
+        passes = 6 if self.unlabelled else 3
+        flop = (
+            passes
+            * self.train.batch_size
+            * _forward_flop(self.model, self.classes, self.train.shape)
+        )
         return flop + STEP_OVERHEAD_FLOP
 
 
@@ -187,7 +212,12 @@ class Task:
 
     @property
     def cases(self) -> list[Cases]:
-        return [self.trial.training, self.trial.validation, *(e.cases for e in self.evaluations)]
+        return [
+            self.trial.training,
+            self.trial.validation,
+            self.trial.unlabelled,
+            *(e.cases for e in self.evaluations),
+        ]
 
 
 def switched_on(settings: dict[str, Any]) -> dict[str, Any]:

@@ -97,3 +97,21 @@ class CustomLoss:
             "loss_takes": self.takes,
             "loss_labels": self.labels,
         }
+
+
+@dataclass(frozen=True)
+class CustomStep:
+    """A user's function that stands in for the loss, and runs the network itself."""
+
+    plugin: Plugin
+    takes_unlabelled: bool = False
+    """Trying it fills this in."""
+
+    def __str__(self) -> str:
+        return self.plugin.target
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What it adds to a trial's settings and id."""
+        step = {"step": str(self), "step_args": self.plugin.args}
+        return step | {"loss": None, "loss_code": self.plugin.code_id}

@@ -62,7 +62,7 @@ def choose_trials(
     }
     rivals = {key: trials for key, trials in rivals.items() if seen[key] == max(seen.values())}
     splits = {
-        frozenset(trial.split for trial in plan.cells[number].trials if trial.role != "source")
+        frozenset(trial.split for trial in plan.cells[number].trials if trial.evaluation)
         for number, _ in rivals
     }
     if len(splits) > 1:

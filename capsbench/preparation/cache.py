@@ -30,12 +30,18 @@ class CachedCases(Sequence[PreparedCase]):
     """
 
     def __init__(
-        self, folder: Path, cases: Sequence[Case], form: CaseFormat, read: CaseReader
+        self,
+        folder: Path,
+        cases: Sequence[Case],
+        form: CaseFormat,
+        read: CaseReader,
+        teaching: str = "",
     ) -> None:
+        """`teaching` names the masks that `read` gives, if they are not the cases' own."""
         self._mapped: dict[int, PreparedCase] = {}
         self._mapped_bytes = 0
         self._geometries = [case.geometry for case in cases]
-        self._paths = [folder / f"{_key(case, form)}.safetensors" for case in cases]
+        self._paths = [folder / f"{_key(case, form)}{teaching}.safetensors" for case in cases]
         for case, path in zip(cases, self._paths, strict=True):
             if not path.exists():
                 _write(path, prepare_case(*read(case, form.view), form))

@@ -109,7 +109,12 @@ def images_digest(cases: Cases, view: View, sampling: Sampling | None = None) ->
         if _reads_other_frames(case, view)
         for frame in with_neighbours(case.files, view.context)
     ]
-    shapes = [sampling.shape_for(case.geometry) for case in cases] if sampling else []
+    shapes: list[tuple[float, ...]] = (
+        [sampling.shape_for(case.geometry) for case in cases] if sampling else []
+    )
+    if sampling and not sampling.input_shape:
+        # Another program resamples them.
+        shapes = [case.geometry.spacing or (case.geometry.aspect,) for case in cases]
     return digest([_image_digest(case, view) for case in cases], other_frames, shapes)
 
 

@@ -56,7 +56,8 @@ def trial_name(cell: Comparison, trial: PlannedTrial) -> str:
     fold = f"{FOLD_NOUNS[cell.design]} {trial.fold}"
     seed = f"seed {trial.seed}" if cell.has_seeds else ""
     place = f"source on {cell.source}" if trial.role == "source" else cell.title
-    return joined(trial.method, trial.candidate, fold, seed, place)
+    name = f"teacher of {trial.method}" if trial.role == "teacher" else trial.method
+    return joined(name, trial.candidate, fold, seed, place)
 
 
 def caveats(plan: Plan, origins: Iterable[str]) -> list[str]:

@@ -54,6 +54,12 @@ class FoldFrames:
     train: dict[str, str]
     validation: dict[str, str]
     test: dict[str, str]
+    unlabelled: dict[str, str] = field(default_factory=dict)
+    """Empty unless a method learns from them."""
+
+    @property
+    def labelled(self) -> dict[str, dict[str, str]]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
 
 @dataclass(eq=False, slots=True)
@@ -63,15 +69,15 @@ class PlannedTrial:
     id: str
     """For outside masks, that of their evaluation."""
     evaluation: str | None
-    """None for the source of a transfer, which only provides weights."""
+    """None for a transfer's source and for a teacher, which only provide weights or masks."""
     method: str
     candidate: str
-    role: Literal["result", "candidate", "source"]
+    role: Literal["result", "candidate", "source", "teacher"]
     """Only a result's test scores are reported."""
     fold: int
     seed: int
     params: int | None
-    """None for outside masks."""
+    """None for outside masks, and for a tool."""
     steps: int
     size: int | tuple[int, ...]
     split: int
@@ -92,6 +98,9 @@ class PlannedTrial:
     recipe: str = "paper"
     evaluate: dict[str, Any] = field(default_factory=dict)
     """What is done to its predictions."""
+    teacher: str | None = None
+    unlabelled: int = 0
+    """How many images it learns from without their masks."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +217,10 @@ class Plan:
         """Each trial once, by id: where it first stands, unless it is unfinished elsewhere."""
         found: dict[str, tuple[Comparison, PlannedTrial]] = {}
         for cell, trial in self.entries():
-            if trial.id not in found or found[trial.id][1].finished > trial.finished:
+            other = found[trial.id][1] if trial.id in found else None
+            if not other or (other.finished, other.role == "teacher") > (
+                trial.finished,
+                trial.role == "teacher",
+            ):
                 found[trial.id] = cell, trial
         return found

@@ -82,7 +82,7 @@ class Augmenter:
         background = shares[:, 0].fill_(1)
         for share in shares[:, 1:].unbind(1):
             background -= share
-        return self._change_brightness(images), shares
+        return self.change_brightness(images), shares
 
     def _uniform(self, *shape: int) -> Tensor:
         """From -1 to 1, for each image."""
@@ -139,7 +139,7 @@ class Augmenter:
             grid += self._smooth(dims, ELASTIC_CELLS, "bicubic", deviation)
         return grid.movedim(1, -1)
 
-    def _change_brightness(self, images: Tensor) -> Tensor:
+    def change_brightness(self, images: Tensor) -> Tensor:
         """Changes them in place."""
         settings, axes = self._settings, tuple(range(2, images.ndim))
         if settings.gamma:

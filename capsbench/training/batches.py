@@ -79,7 +79,7 @@ def draw_batches(
     if not train.augment.custom:
         return batches
     change = custom_augment(train.augment.custom, examples.classes + examples.ignores)
-    return (change(*batch, _seed(seed, step)) for step, batch in enumerate(batches, done))
+    return (change(*batch, mixed_seed(seed, step)) for step, batch in enumerate(batches, done))
 
 
 def _whole_frames(
@@ -94,7 +94,7 @@ def _whole_frames(
         chosen, transforms = (torch.from_numpy(np.concatenate(p)).to(pool.device) for p in parts)
         chosen = pool[chosen]
         images = normaliser.clip(examples.inputs(chosen))
-        augment = Augmenter(train.augment, images, _seed(seed, number))
+        augment = Augmenter(train.augment, images, mixed_seed(seed, number))
         outside = None if is_on_black else outsides[chosen]
         changed = augment(examples.share_bytes(chosen), transforms, outside)
         yield _split(train, *changed, [len(frames) for frames in parts[0]])
@@ -109,7 +109,9 @@ def _patches(
         transforms = draw_transforms(train.augment, drawn, random)
         if len(cutout.shape) == 3:
             transforms = tilted(transforms, patches.tilt, random)
-        augment = Augmenter(train.augment, normaliser.clip(images), _seed(seed, number), cutout)
+        augment = Augmenter(
+            train.augment, normaliser.clip(images), mixed_seed(seed, number), cutout
+        )
         changed = augment(
             shares, torch.from_numpy(transforms).to(images.device), normaliser.clip(outside)
         )
@@ -121,5 +123,5 @@ def _split(train: Train, images: Tensor, shares: Tensor, sizes: list[int]) -> It
     return zip(images.split(sizes), truth.split(sizes), strict=True)
 
 
-def _seed(*numbers: int) -> int:
+def mixed_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence([*numbers, 1]).generate_state(1)[0])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from capsbench.models.outputs import Outputs
@@ -58,8 +58,6 @@ class UsersLoss:
         if truth.device != self._device:
             self._device = truth.device
             self._args = tree_map_only(Tensor, lambda t: t.to(truth.device), self._args)
-            if isinstance(self.function, nn.Module):
-                self.function.to(truth.device)
         return self.function(given, labels, **self._args)
 
 

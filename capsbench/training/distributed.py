@@ -25,7 +25,7 @@ class WorkerGroup(NamedTuple):
             return network(images)
         frames = torch.arange(len(images), device=images.device)[self.rank :: self.size]
         # The last batch of a pass may leave a worker no frame.
-        outputs = network(images[frames] if len(frames) else images[:1])
+        outputs = network(self.own_part(images))
 
         def whole(part: Tensor) -> Tensor:
             if not part.ndim:
@@ -35,6 +35,16 @@ class WorkerGroup(NamedTuple):
 
         penalty = torch.as_tensor(outputs.penalty, device=images.device)
         return outputs.map(whole)._replace(penalty=whole(penalty))
+
+    def own_part(self, batch: Tensor) -> Tensor:
+        """This worker's frames, or the first if it has none."""
+        return batch[self.rank :: self.size] if self.rank < len(batch) else batch[:1]
+
+    def share_of(self, frames: int) -> float:
+        return len(range(self.rank, frames, self.size)) / frames
+
+    def summed(self, part: Tensor) -> Tensor:
+        return _summed(part) if self.size > 1 else part
 
     def sum_gradients(self, parameters: Iterable[Tensor]) -> None:
         if self.size > 1:

@@ -45,8 +45,13 @@ class Training:
         validate: Callable[[], list[float]],
         validation_steps: list[int],
         tests_best: bool = False,
+        average: Segmenter | None = None,
     ) -> None:
-        """`validate` gives each class's Dice. Without `tests_best`, the last weights are kept."""
+        """`validate` gives each class's Dice. Without `tests_best`, the last weights are kept.
+
+        Those are the weights of `average`, if it is given.
+        """
+        self._tested = average or segmenter
         self._segmenter, self._step, self._validate = segmenter, step, validate
         self._validation_steps, self._tests_best = validation_steps, tests_best
         self._device = segmenter.device
@@ -61,7 +66,7 @@ class Training:
             return self.history[-1]
         return max(self.history, key=lambda epoch: epoch.mean_dice)
 
-    def run(self, batches: Iterator[tuple[Tensor, Tensor]]) -> Iterator[int]:
+    def run(self, batches: Iterator[tuple[Tensor, ...]]) -> Iterator[int]:
         """Yield the steps done after each one. In the end the segmenter has the weights to test."""
         started = time.perf_counter() - self.seconds
         for stop in self._validation_steps[len(self.history) :]:
@@ -73,8 +78,7 @@ class Training:
                     self._end_epoch()
                 self.seconds = time.perf_counter() - started
                 yield self.done
-        if self._best_weights:
-            self._segmenter.load_state_dict(self._best_weights)
+        self._segmenter.load_state_dict(self._best_weights or self._tested.copy_weights())
 
     def _end_epoch(self) -> None:
         steps = self.done - (self.history[-1].step if self.history else 0)
@@ -84,7 +88,7 @@ class Training:
         dice = self._validate()
         self.history.append(Epoch(len(self.history) + 1, self.done, loss, dice))
         if self._tests_best and self.tested_epoch is self.history[-1]:
-            self._best_weights = self._segmenter.copy_weights()
+            self._best_weights = self._tested.copy_weights()
 
     def state(self) -> State:
         generators = {"cpu": torch.get_rng_state()}
@@ -93,8 +97,7 @@ class Training:
         tensors = {
             "weights": self._segmenter.copy_weights(),
             "best": self._best_weights,
-            "step": self._step.state(),
-            "loss": {name: t.clone() for name, t in self._step.loss_buffers().items()},
+            **self._step.state(),
             "random": generators,
         }
         facts = {name: getattr(self, name) for name in ("done", "seconds", "resumed")}
@@ -107,9 +110,7 @@ class Training:
         tensors, facts = state
         self._segmenter.load_state_dict(tensors["weights"])
         self._best_weights = tensors.get("best", {})
-        self._step.restore(tensors["step"])
-        for name, tensor in tensors.get("loss", {}).items():
-            self._step.loss_buffers()[name].copy_(tensor)
+        self._step.restore(tensors)
         torch.set_rng_state(tensors["random"]["cpu"])
         if self._device.type == "cuda" and "cuda" in tensors["random"]:
             torch.cuda.set_rng_state(tensors["random"]["cuda"], self._device)

@@ -1,22 +1,34 @@
-"""Try a user's loss or augmentation before any training."""
+"""Try a user's loss, step, optimiser or augmentation before any training."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import nn
 
+from capsbench.errors import require
 from capsbench.models.base import Model, Shape
 from capsbench.models.custom.settings import Custom
 from capsbench.models.outputs import Outputs, outputs_of
 from capsbench.plugins.finder import Finder
-from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.plugins.plugin import CustomLoss, CustomStep, Plugin
+from capsbench.plugins.running import Importer
 from capsbench.plugins.tracing import fingerprint
 from capsbench.plugins.trying import BATCH, traced, trying
 from capsbench.preparation.resizing import one_hot
 from capsbench.training.custom_augment import custom_augment
 from capsbench.training.custom_loss import UsersLoss, examined_loss
+from capsbench.training.custom_step import UsersStep
+from capsbench.training.optimisers import (
+    build_optimiser,
+    named_parameters,
+    rate_scales,
+    users_state,
+)
+from capsbench.training.settings import Loss, Train
+from capsbench.training.step import build_loss
 
 # Several, so that the trace meets most of an augmentation's random branches.
 AUGMENT_SEEDS = range(8)
@@ -26,7 +38,7 @@ AUGMENT_SEEDS = range(8)
 def tried_loss(
     loss: CustomLoss, model: Model, classes: int, shape: Shape, finder: Finder
 ) -> CustomLoss:
-    plugins = [model.plugin, loss.plugin] if isinstance(model, Custom) else [loss.plugin]
+    plugins = _plugins(model, loss)
     modules = loss.plugin.code.modules.keys()
     shares_globals = isinstance(model, Custom) and modules & model.plugin.code.modules.keys()
     # With as many frames as classes, labels of the wrong form could broadcast.
@@ -66,3 +78,52 @@ def tried_augment(
         return [fingerprint(t for seed in AUGMENT_SEEDS for t in change(images, labels, seed))]
 
     return traced("train.augment.custom", finder, [plugin], run).plugin
+
+
+@cache
+def tried_step(
+    step: CustomStep, model: Model, classes: int, shape: Shape, finder: Finder
+) -> CustomStep:
+    takes_unlabelled = False
+
+    def run(_: object) -> list[str]:
+        nonlocal takes_unlabelled
+        function, network = UsersStep(step, classes), model.without_weights.build(classes)
+        images, others = torch.rand(2, BATCH, model.channels, *shape)
+        truth = one_hot(torch.randint(classes, (BATCH, 1, *shape)), classes)
+        loss = function(network, images, truth, progress=torch.tensor(0.5), unlabelled=others)
+        if not (isinstance(loss, torch.Tensor) and loss.ndim == 0 and loss.requires_grad):
+            raise ValueError("it must return one number, as a tensor with a gradient")
+        takes_unlabelled = "unlabelled" in function.parameters
+        return [fingerprint([loss])]
+
+    plugin = traced("step", finder, [*_plugins(model), step.plugin], run).plugin
+    return CustomStep(plugin, takes_unlabelled)
+
+
+@cache
+def try_optimiser(train: Train, loss: Loss, model: Model, classes: int) -> int:
+    """Returns how many of the network's parameters `lr_scale` freezes."""
+    plugins = _plugins(model, loss)
+    with Importer(plugins).installed() if plugins else nullcontext():
+        network = model.without_weights.build(classes)
+        named = named_parameters(network, getattr(build_loss(loss, classes), "function", None))
+    scales = dict(zip(named, rate_scales([*named], train.lr_scale or {}), strict=True))
+    require(any(scales.values()), "lr_scale", "freezes every parameter")
+    own = named_parameters(network)
+    frozen = sum(
+        each.numel() for name, each in own.items() if each.requires_grad and not scales[name]
+    )
+    if isinstance(train.optimiser, Plugin):
+        with trying("optimiser", [train.optimiser]):
+            optimiser = build_optimiser(named, train, 1e-3)
+            for parameter in named.values():
+                parameter.grad = torch.ones_like(parameter) if parameter.requires_grad else None
+            optimiser.step(lambda: 0.0)
+            # It must be possible to save it.
+            users_state(optimiser)
+    return frozen
+
+
+def _plugins(*parts: object) -> list[Plugin]:
+    return [part.plugin for part in parts if isinstance(part, Custom | CustomLoss | CustomStep)]

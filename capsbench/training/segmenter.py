@@ -44,11 +44,11 @@ class Segmenter(nn.Module):
         images = self.normaliser.standardise(images)
         if self.precision == "float32":
             return outputs_of(self.network, images)
-        with self._autocast():
+        with self.autocast():
             outputs = outputs_of(self.network, images)
         return outputs.map(_as_float32)
 
-    def _autocast(self) -> AbstractContextManager[object]:
+    def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "float32":
             return nullcontext()
         # A CUDA graph cannot hold autocast's cache.
@@ -56,7 +56,7 @@ class Segmenter(nn.Module):
 
     def kernel_in_use(self) -> tuple[str, str | None]:
         """What computes the network's layers, and the fault if that is a stand-in."""
-        with self._autocast():
+        with self.autocast():
             backend = getattr(self.network, "backend", TORCH)
         return backend.name, backend.fault
 

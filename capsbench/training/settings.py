@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from capsbench.errors import require, require_between
 from capsbench.models.base import Shape
-from capsbench.plugins.plugin import CustomLoss, Plugin
+from capsbench.plugins.plugin import CustomLoss, CustomStep, Plugin
 from capsbench.preparation.sampling import Sampling
 from capsbench.preparation.view import View
 
@@ -57,7 +57,14 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
 """What each recipe changes of `Train`'s own defaults, which are the paper's."""
 
 
-Loss = LossName | CustomLoss
+Loss = LossName | CustomLoss | CustomStep
+
+
+class RateScales(dict[str, float]):
+    """Hashable, as all settings are."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
 
 
 @dataclass(frozen=True)
@@ -94,9 +101,14 @@ class Train:
     batch: int | Auto = 1
     last_batch: Literal["short", "filled"] = "short"
     seed: int = 0
-    optimiser: Literal["adam", "adamw", "muon", "sgd"] = "adam"
+    optimiser: Literal["adam", "adamw", "muon", "sgd"] | Plugin = "adam"
     weight_decay: float = 0.0
     momentum: float = 0.9
+    clip_norm: float | None = None
+    lr_scale: dict[str, float] | None = None
+    """By patterns of parameters' names."""
+    ema: float | None = None
+    """The decay of a running average of the weights, which is then validated and tested."""
     warmup: int = 0
     schedule: Literal["constant", "late_decay", "cosine", "polynomial"] = "constant"
     weights: Literal["best", "last"] = "best"
@@ -123,6 +135,12 @@ class Train:
         require_between(self, "seed", 0, 2**32 - 1)
         require_between(self, "weight_decay", 0, 10)
         require_between(self, "momentum", 0.01, 0.999)
+        require_between(self, "clip_norm", 0, 10**9)
+        require_between(self, "ema", 0, 0.999999)
+        if self.lr_scale is not None:
+            is_valid = all(0 <= scale <= 10**6 for scale in self.lr_scale.values())
+            require(is_valid, "lr_scale", "must give each pattern a number from 0 to 1,000,000")
+            object.__setattr__(self, "lr_scale", RateScales(self.lr_scale) or None)
         require_between(self, "warmup", 0, 100_000_000)
         require_between(self, "checkpoint_seconds", 0, 10**7)
         require_between(self, "stall_seconds", 1, 10**7)
@@ -168,6 +186,8 @@ class Train:
         """From a recipe's settings or an `identity`. A user's own augmentation is left out."""
         augment = Augment(**settings.get("augment", {}) | {"custom": None})
         values: dict[str, Any] = settings | {"augment": augment}
+        if isinstance(values.get("optimiser"), dict):
+            values["optimiser"] = values["optimiser"]["target"]
         values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
         return Train(**values)
 
@@ -195,8 +215,14 @@ class Train:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         custom = self.augment.custom
         values["augment"] = vars(self.augment) | {"custom": custom.identity if custom else None}
+        if isinstance(self.optimiser, Plugin):
+            values["optimiser"] = self.optimiser.identity
         values["epochs"] = None if self.steps else self.epochs or DEFAULT_EPOCHS
         return values
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        return [each for each in (self.augment.custom, self.optimiser) if isinstance(each, Plugin)]
 
     def normalisations(self, channels: int) -> tuple[str, ...]:
         """The kind of normalisation for each channel of a frame."""

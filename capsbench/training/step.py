@@ -1,26 +1,34 @@
 """One optimisation step: predict, compare and update."""
 
-import torch
-from torch import Tensor
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from capsbench.plugins.plugin import CustomStep, Plugin
+from capsbench.training import optimisers
+from capsbench.training.average import Average
 from capsbench.training.cuda import Replayed
 from capsbench.training.custom_loss import UsersLoss
+from capsbench.training.custom_step import UsersStep
 from capsbench.training.distributed import ALONE, WorkerGroup
 from capsbench.training.examples import Examples
-from capsbench.training.losses import LOSSES, without_ignored
-from capsbench.training.optimisers import (
-    build_optimiser,
-    build_schedule,
-    optimiser_state,
-    restore_optimiser,
-)
+from capsbench.training.losses import LOSSES, HeadLoss, without_ignored
 from capsbench.training.patches import Patches
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Loss, Train
 
 
+def build_loss(loss: Loss, classes: int) -> HeadLoss | UsersLoss | UsersStep:
+    if isinstance(loss, str):
+        return LOSSES[loss]
+    return UsersStep(loss, classes) if isinstance(loss, CustomStep) else UsersLoss(loss, classes)
+
+
 class Step:
-    """Keeps its counters and its rate on the device, so that no step waits for the host."""
+    """Keeps its counters and its rates on the device, so that no step waits for the host."""
 
     def __init__(
         self,
@@ -30,44 +38,100 @@ class Step:
         loss: Loss,
         lr: float,
         group: WorkerGroup = ALONE,
+        average: Average | None = None,
     ) -> None:
         device, frames = examples.device, examples.count
-        self._segmenter, self._group, self._ignores = segmenter, group, examples.ignores
-        self._loss = LOSSES[loss] if isinstance(loss, str) else UsersLoss(loss, examples.classes)
-        self._total_steps, self._schedule = train.total_steps(frames), build_schedule(train, frames)
-        self._full_lr, self._lr = lr, torch.tensor(lr, device=device)
-        self._optimiser = build_optimiser(segmenter, train, self._lr if self._schedule else lr)
-        self._parameters = list(segmenter.parameters())
+        self._segmenter, self._group, self._average = segmenter, group, average
+        self._loss, self._classes = build_loss(loss, examples.classes), examples.classes
+        function = getattr(self._loss, "function", None)
+        self._loss_module = function.to(device) if isinstance(function, nn.Module) else nn.Module()
+        self._total_steps, self._clip_norm = train.total_steps(frames), train.clip_norm
+        self._schedule = optimisers.build_schedule(train, frames)
+        named = optimisers.named_parameters(segmenter.network, self._loss_module)
+        self._optimiser = optimisers.build_optimiser(named, train, lr)
+        self._parameters, self._is_users = [*named.values()], isinstance(train.optimiser, Plugin)
+        is_ours = isinstance(loss, str) and not self._is_users
         self._replayed: Replayed[None] = Replayed(
-            segmenter.replayable and isinstance(loss, str) and group.size == 1
+            segmenter.replayable and is_ours and group.size == 1
         )
         self._steps = torch.zeros((), dtype=torch.int64, device=device)
         self._loss_sum = torch.zeros((), device=device)
 
-    def __call__(self, images: Tensor, truth: Tensor) -> None:
-        self._replayed(self._run, images, truth, state=self._changed)
+    def __call__(self, *batch: Tensor) -> None:
+        """Images and their truth. A user's step may also get unlabelled images."""
+        self._replayed(self._run, *batch, state=self._changed)
 
-    def _run(self, images: Tensor, truth: Tensor) -> None:
+    def _run(self, *batch: Tensor) -> None:
+        if self._schedule:
+            optimisers.set_rates(self._optimiser, self._schedule(self._steps))
+        losses: list[Tensor] = []
+        backward: Callable[[], Any] = partial(self._backward, batch, losses)
+        if self._is_users:
+            # Some, such as L-BFGS, look at the loss several times in a step.
+            self._optimiser.step(backward)
+        else:
+            backward()
+            self._optimiser.step()
+        if self._average:
+            self._average.update(self._steps)
+        self._steps += 1
+        self._loss_sum += losses[0]
+
+    @torch.enable_grad()
+    def _backward(self, batch: tuple[Tensor, ...], losses: list[Tensor]) -> Tensor:
         # The optimiser's own `zero_grad` takes 2% of a small network's step.
         for parameter in self._parameters:
             parameter.grad = None
-        outputs = self._group.forward(self._segmenter.outputs, images)
-        if self._ignores:
-            outputs, truth = without_ignored(outputs, truth)
-        loss = self._loss(outputs, truth, self._steps / self._total_steps) + outputs.penalty
+        is_shared_out = isinstance(self._loss, UsersStep)
+        loss = self._users_step(*batch) if is_shared_out else self._batch_loss(*batch)
         loss.backward()
-        self._group.sum_gradients(self._parameters)
-        if self._schedule:
-            torch.mul(self._schedule(self._steps), self._full_lr, out=self._lr)
-        self._optimiser.step()
-        self._steps += 1
-        self._loss_sum += loss.detach()
+        if self._group.size > 1:
+            # Otherwise each worker has the whole loss, and the whole gradient of its parameters.
+            partial_sums = self._parameters if is_shared_out else self._segmenter.parameters()
+            self._group.sum_gradients(partial_sums)
+        if self._clip_norm:
+            nn.utils.clip_grad_norm_(self._parameters, self._clip_norm)
+        losses.append(self._group.summed(loss.detach()) if is_shared_out else loss.detach())
+        return losses[-1]
+
+    def _batch_loss(self, images: Tensor, truth: Tensor) -> Tensor:
+        assert not isinstance(self._loss, UsersStep)
+        outputs = self._group.forward(self._segmenter.outputs, images)
+        if truth.shape[1] > self._classes:
+            outputs, truth = without_ignored(outputs, truth)
+        return self._loss(outputs, truth, self._steps / self._total_steps) + outputs.penalty
+
+    def _users_step(self, *batch: Tensor) -> Tensor:
+        """This worker's share of the loss."""
+        assert isinstance(self._loss, UsersStep)
+        images, truth, *unlabelled = map(self._group.own_part, batch)
+        standardise = self._segmenter.normaliser.standardise
+        offered = {
+            "progress": self._steps / self._total_steps,
+            "unlabelled": standardise(unlabelled[0]) if unlabelled else None,
+        }
+        with self._segmenter.autocast():
+            loss = self._loss(self._segmenter.network, standardise(images), truth, **offered)
+        return loss * self._group.share_of(len(batch[0]))
 
     def _changed(self) -> list[Tensor]:
         """All that a step writes to."""
-        moments = optimiser_state(self._optimiser).values()
-        weights = self._segmenter.state_dict().values()
-        return [*weights, *moments, self._lr, self._steps, self._loss_sum]
+        moments = optimisers.optimiser_state(self._optimiser).values()
+        rates = [g["lr"] for g in self._optimiser.param_groups if isinstance(g["lr"], Tensor)]
+        weights = [t for each in self._modules().values() for t in each.state_dict().values()]
+        return [
+            *self._segmenter.state_dict().values(),
+            *weights,
+            *moments,
+            *rates,
+            self._steps,
+            self._loss_sum,
+        ]
+
+    def _modules(self) -> dict[str, nn.Module]:
+        """Those that it changes, besides the network."""
+        average = {"average": self._average.segmenter} if self._average else {}
+        return {"loss": self._loss_module, **average}
 
     def take_loss_sum(self) -> float:
         """The summed loss of the steps since the last call."""
@@ -75,17 +139,21 @@ class Step:
         self._loss_sum.zero_()
         return total
 
-    def loss_buffers(self) -> dict[str, Tensor]:
-        """A user's loss may count its steps in one."""
-        function = getattr(self._loss, "function", None)
-        return dict(function.named_buffers()) if isinstance(function, torch.nn.Module) else {}
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        moments = optimisers.users_state if self._is_users else optimisers.optimiser_state
+        counters = {"steps": self._steps, "loss_sum": self._loss_sum}
+        parts = {name: module.state_dict() for name, module in self._modules().items()}
+        parts["step"] = counters | moments(self._optimiser)
+        dense = torch.contiguous_format
+        return {
+            part: {name: tensor.clone(memory_format=dense) for name, tensor in tensors.items()}
+            for part, tensors in parts.items()
+        }
 
-    def state(self) -> dict[str, Tensor]:
-        moments = optimiser_state(self._optimiser)
-        tensors = {"steps": self._steps, "loss_sum": self._loss_sum, **moments}
-        return {key: t.clone(memory_format=torch.contiguous_format) for key, t in tensors.items()}
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        self._steps.copy_(state.pop("steps"))
-        self._loss_sum.copy_(state.pop("loss_sum"))
-        restore_optimiser(self._optimiser, state)
+    def restore(self, state: dict[str, dict[str, Tensor]]) -> None:
+        for name, module in self._modules().items():
+            module.load_state_dict(state.get(name, {}))
+        self._steps.copy_(state["step"].pop("steps"))
+        self._loss_sum.copy_(state["step"].pop("loss_sum"))
+        restore = optimisers.restore_users if self._is_users else optimisers.restore_optimiser
+        restore(self._optimiser, state["step"])

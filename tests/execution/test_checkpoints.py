@@ -6,14 +6,13 @@ import time
 
 import pytest
 import torch
-from conftest import backlog, do_task, run_in_process
+from conftest import backlog, content, do_task, run_in_process, stop_at
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.torch import load, save
 
 from capsbench import InputError, TrialsFailedError
 from capsbench.errors import DiskFullError
-from capsbench.execution.progress import Progress, StoppedError
+from capsbench.execution.progress import Progress
 from capsbench.execution.resources import Node, Resources, allocate
 from capsbench.execution.runner import Request, Runner
 from capsbench.planning.forecast import Cost, forecast, samples
@@ -23,24 +22,8 @@ from capsbench.store.trials import TrialStore
 from capsbench.store.work import Claim, Failure
 
 
-def stop_at(step, task, store):
-    progress = Progress()
-    progress.must_stop = lambda: progress.step == step
-    with pytest.raises(StoppedError):
-        do_task(task, store, progress)
-
-
 def warnings_of(progress):
     return [event.text for event in progress.events if event.kind == "warning"]
-
-
-def content(store, task):
-    folder, masks = store[task.trial.id], store.evaluation(task.trial.id, task.evaluations[0].id)
-    return (
-        save(load(folder.model().content)),
-        folder.history().rows(),
-        [mask.tolist() for mask in masks.masks()[0]],
-    )
 
 
 @pytest.mark.parametrize("setting", ["recipe: standard", "recipe: paper", "optimiser: sgd"])

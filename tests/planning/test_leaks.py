@@ -22,6 +22,7 @@ STUDIES = range(60)
 OWN = [f"own{number}" for number in range(16)]
 SOURCE = [f"source{number}" for number in range(12)]
 STRANGERS = [f"stranger{number}" for number in range(5)]
+UNLABELLED = [f"unlabelled{number}" for number in range(4)]
 SPLITS = [
     {"folds": 3, "test": {"patients": 4}},
     {"folds": 3, "test": {"patients": 4}, "images": 6},
@@ -43,7 +44,7 @@ class World:
     def __init__(self, folder, kind):
         self.folder, self.kind, self.random = folder, kind, np.random.default_rng(KINDS.index(kind))
         self.person_in = {}
-        self.scans = {person: self.new_scan() for person in OWN + SOURCE + STRANGERS}
+        self.scans = {person: self.new_scan() for person in OWN + SOURCE + STRANGERS + UNLABELLED}
 
         def both_views(people):
             firsts = [(person, person, "A", self.scans[person]) for person in people]
@@ -57,9 +58,15 @@ class World:
             ]
             return copies + [(person, person, "A", self.new_scan()) for person in people[3:]]
 
-        self.write("own", both_views(OWN) + planted("own", OWN[:3]))
+        unlabelled = [
+            *planted("bare", OWN[3:12]),
+            *planted("bare", SOURCE[5:9]),
+            *both_views(UNLABELLED),
+        ]
+        self.write("own", both_views(OWN) + planted("own", OWN[:3]), unlabelled)
         self.write("source", both_views(SOURCE) + planted("source", OWN[3:9]))
         further = planted("further", OWN[9:]) + planted("further", SOURCE[:5])
+        further += planted("further", UNLABELLED)
         self.write("further", both_views(STRANGERS) + further)
 
     def new_scan(self):
@@ -68,14 +75,16 @@ class World:
         tissue = gaussian_filter(self.random.normal(size=shape), 5, axes=(-2, -1))
         return (120 + 90 * texture + 500 * tissue).clip(0, 255).astype("u1")
 
-    def write(self, dataset, scans):
+    def write(self, dataset, scans, unlabelled=()):
         (folder := self.folder / dataset).mkdir()
         rows, numbers = ["image,mask,patient,view,part"], {}
-        for number, (person, patient, view, scan) in enumerate(scans):
+        for number, (person, patient, view, scan) in enumerate([*scans, *unlabelled]):
             name, mask = f"{dataset}{number}x", np.uint8(scan > 0)
             mask[..., :12, :] = mask[..., -12:, :] = mask[..., :12] = 0
             self.person_in[name] = person
             files = [self.save(folder / name, scan, patient), self.save(folder / f"m{name}", mask)]
+            if number >= len(scans):
+                files[1] = "unlabelled"
             if self.kind == "dicom":
                 # As `init` names them.
                 patient = f"patient_{numbers.setdefault(patient, len(numbers) + 1)}"
@@ -119,6 +128,8 @@ def drawn_study(seed):
         methods["a"]["dims"] = 2
     if "images" in split and draw.random() < 0.6:
         study["grid"] = {"split.images": [4, 8]}
+    if draw.random() < 0.6:
+        methods["b"]["teacher"] = draw.choice(["self", "a"])
     return study
 
 
@@ -141,15 +152,28 @@ def test_no_tested_person_influenced_the_network(planned):
     for cell in plan.cells:
         influence = {}
         for trial in cell.trials:
-            # A fold's candidates and its source all have a part in the network that is reported.
+            # A fold's candidates, teachers and source all have a part in the reported network.
             split = plan.splits[trial.split]
             influence.setdefault(trial.fold, set()).update(
-                world.people(split.train, split.validation)
+                world.people(split.train, split.validation, split.unlabelled)
             )
         for trial in (trial for trial in cell.trials if trial.evaluation):
             assert not world.people(plan.splits[trial.split].test) & influence[trial.fold], (
                 cell.title
             )
+
+
+def test_no_unlabelled_image_is_of_a_person_who_validates(planned):
+    world, plan = planned
+    for split in plan.splits:
+        assert not world.people(split.unlabelled) & world.people(split.validation)
+
+
+def test_a_taught_method_gets_the_people_who_have_no_mask(planned):
+    world, plan = planned
+    for cell, trial in plan.entries():
+        if trial.teacher and trial.role != "source" and cell.grid.get("transfer") != "zero_shot":
+            assert world.people(plan.splits[trial.split].unlabelled) >= set(UNLABELLED)
 
 
 def test_people_who_are_in_no_other_dataset_are_all_tested(planned):
@@ -170,7 +194,8 @@ def test_compared_rows_share_their_test_cases_and_their_other_settings(planned):
         # What is chosen from the data may differ between folds, and between training sizes.
         data = (trial.fold, cell.grid.get("split.images"))
         assert trainings.setdefault(data, train) == train, cell.title
-        assert models.setdefault((data, trial.method, trial.candidate), model) == model, cell.title
+        row = (data, trial.method, trial.role == "teacher", trial.candidate)
+        assert models.setdefault(row, model) == model, cell.title
 
 
 def plans_of(paths):

@@ -1,14 +1,13 @@
 """`predict` and `export` give the masks that the study scored, whatever the model's settings."""
 
-from dataclasses import fields
-
 import numpy as np
 import onnxruntime
 import pytest
 import yaml
-from conftest import predict, read_image, run_in_process, write_dataset
+from conftest import predict, read_image, run_in_process, write_dataset, write_encoder
 from PIL import Image
 
+from capsbench.models.base import study_fields
 from capsbench.models.registry import MODELS, model_class
 from capsbench.prediction.choosing import choose_trials
 from capsbench.prediction.export import write_onnx
@@ -55,6 +54,7 @@ METHODS = {
         "pretrained": False,
         "train": {"size": 64, "steps": 12},
     },
+    "dino": {"encoder": "encoder", "side": 48},
     "own:Net": {"args": {"encoder": "Tanh", "code_size": 6}, "output": "second"},
 }
 
@@ -62,18 +62,20 @@ METHODS = {
 def test_every_built_in_model_is_tried_without_its_defaults():
     assert set(MODELS) < set(METHODS)
     for name in MODELS:
-        defaults = {each.name: each.default for each in fields(model_class(name))}
+        defaults = {each.name: each.default for each in study_fields(model_class(name))}
         unchanged = {
             key for key in defaults if METHODS[name].get(key, defaults[key]) == defaults[key]
         }
         # test_resolution.py tries the 3D networks.
-        assert unchanged <= {"channels", "dims", "layout", "kernel"}
+        assert unchanged <= {"dims", "layout", "kernel"}
 
 
 @pytest.mark.parametrize("model", METHODS)
 def test_predict_and_export_give_the_masks_that_the_study_scored(tmp_path, model):
     data = write_dataset(tmp_path / "data", patients=4)
     (tmp_path / "own.py").write_text(OWN_CODE)
+    if model == "dino":
+        write_encoder(tmp_path / "encoder")
     study = {
         "data": "data",
         "split": {"folds": 1, "test": ["p0"], "validation": ["p1"]},

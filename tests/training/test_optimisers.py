@@ -25,8 +25,9 @@ def layers():
     return network.to(memory_format=torch.channels_last)
 
 
-def optimiser_of(network, name, lr=0.01):
-    return build_optimiser(network, Train(optimiser=name, momentum=0.8, weight_decay=0.1), lr)
+def optimiser_of(network, name, warmup=0):
+    train = Train(optimiser=name, momentum=0.8, weight_decay=0.1, warmup=warmup)
+    return build_optimiser(dict(network.named_parameters()), train, 0.01)
 
 
 def take_steps(network, optimiser, steps):
@@ -39,11 +40,11 @@ def take_steps(network, optimiser, steps):
         optimiser.step()
 
 
-@pytest.mark.parametrize("lr", [0.01, torch.tensor(0.01)], ids=str)
+@pytest.mark.parametrize("warmup", [0, 1], ids=["rate on the host", "rate on the device"])
 @pytest.mark.parametrize("name", UNFUSED)
-def test_an_optimiser_follows_its_settings(name, lr):
+def test_an_optimiser_follows_its_settings(name, warmup):
     ours, theirs = layers(), layers()
-    take_steps(ours, optimiser_of(ours, name, lr), range(5))
+    take_steps(ours, optimiser_of(ours, name, warmup), range(5))
     take_steps(theirs, UNFUSED[name](theirs.parameters(), 0.01, weight_decay=0.1), range(5))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 

@@ -32,6 +32,8 @@ class Annotation:
     """If each file is the mask of one class: their names."""
     slices: tuple[tuple[Path, "Annotation"], ...] = ()
     """If the files are pictures for a DICOM series: each drawn slice's file, and its masks."""
+    is_missing: bool = False
+    """Whether the scan has not been labelled at all."""
 
     @property
     def roles(self) -> list[object]:

@@ -26,7 +26,7 @@ class Exposure:
     def remove_from(self, dataset: Dataset) -> Dataset:
         """The dataset without these people."""
         exposed: set[str] = set()
-        for origin, group in self.groups:
+        for origin, group in self.groups if dataset.cases else ():
             exposed |= _same_people(origin, dataset.whole).get(group, set())
         return dataset.subset(case for case in dataset.cases if case.group not in exposed)
 

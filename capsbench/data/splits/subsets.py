@@ -1,6 +1,6 @@
 """Parts of a dataset, chosen by the values in its manifest's columns."""
 
-from capsbench.data.cases import Dataset
+from capsbench.data.cases import Case, Dataset
 from capsbench.data.manifest import column_name
 from capsbench.errors import SettingError, require, suggest
 
@@ -16,13 +16,17 @@ def column_values(dataset: Dataset, column: str, key: str) -> list[str]:
     return [c.patient if name == "patient" else c.columns.get(name, "") for c in dataset.cases]
 
 
+def is_matching(case: Case, where: Where) -> bool:
+    facts = {**case.columns, "patient": case.patient}
+    return all(facts.get(column_name(column), "") in wanted for column, wanted in where)
+
+
 def matching(dataset: Dataset, where: Where) -> Dataset:
-    chosen = set(dataset.cases)
     for column, wanted in where:
         values = column_values(dataset, column, "where")
         if missing := [value for value in wanted if value not in values]:
             remedy = suggest(missing[0], dict.fromkeys(values))
             raise SettingError("where", f"finds no case whose {column} is '{missing[0]}'; {remedy}")
-        chosen &= {case for case, v in zip(dataset.cases, values, strict=True) if v in wanted}
+    chosen = [case for case in dataset.cases if is_matching(case, where)]
     require(chosen, "where", "finds no case that has all these values")
-    return dataset.subset(case for case in dataset.cases if case in chosen)
+    return dataset.subset(chosen)

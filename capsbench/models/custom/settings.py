@@ -49,6 +49,8 @@ class Custom(Model):
     keys: CustomKeys = CustomKeys()
     measures: Measures | None = None
     guessed_output: str | None = field(default=None, compare=False)
+    unused_hooks: tuple[str, ...] = field(default=(), compare=False)
+    """Its methods that Lightning would call, and capsbench does not."""
     trace: dict[str, Any] | None = field(default=None, compare=False)
     """The hashes of what it computes in training and in prediction, and how they were taken."""
 

@@ -15,6 +15,8 @@ from capsbench.models.outputs import leaves
 from capsbench.plugins.tracing import Trace, fingerprint, mark, marked_sources
 from capsbench.plugins.trying import BATCH, traced, trying
 
+_LIGHTNING_HOOKS = ("configure_optimizers", "training_step")
+
 
 @cache
 def tried_model(model: Custom, classes: int, shape: Shape) -> Custom:
@@ -44,6 +46,7 @@ def tried_model(model: Custom, classes: int, shape: Shape) -> Custom:
             model,
             keys=replace(model.keys, softmax=training.are_logits),
             guessed_output=network.guess,
+            unused_hooks=tuple(name for name in _LIGHTNING_HOOKS if hasattr(network.module, name)),
             measures=Measures(shape, sum(each.numel() for each in used), frozen, trace.flop),
         )
         return [fingerprint(returned), fingerprint([prediction])]

@@ -217,7 +217,11 @@ class Analysis:
         costs = {}
         for number, cell in enumerate(self.cells):
             for method in cell.methods:
-                trials = {(t.id, t.fold): t for t in cell.trials if t.method == method}.values()
+                trials = {
+                    (t.id, t.fold): t
+                    for t in cell.trials
+                    if t.method == method and t.role != "teacher"
+                }.values()
                 costs[number, method] = measured.get((number, method), unmeasured) | {
                     "planned": len(trials),
                     "finished": sum(trial.finished for trial in trials),

@@ -201,7 +201,7 @@ def _transfer_frames(analysis: Analysis) -> Iterator[str]:
         if mode := cell.grid.get("transfer"):
             source, target = [0], [0]
             for trial in cell.trials:
-                if trial.params:
+                if trial.params and trial.role != "teacher":
                     sizes = source if trial.role == "source" else target
                     sizes.append(len(analysis.plan.splits[trial.split].train))
             total = max(source) if mode == "zero_shot" else max(source) + max(target)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from capsbench.config.labels import value_words
+from capsbench.models.tool import USUAL_EPOCHS, USUAL_STEPS
 from capsbench.reporting.analysis.designs import shared_training
 from capsbench.reporting.grouping import grouped, unique
 from capsbench.reporting.wording import FOLD_NOUNS, counted, span
@@ -32,14 +33,22 @@ def study_lines(plan: Plan) -> Iterator[str]:
 
 
 def cell_lines(plan: Plan, cell: Comparison) -> Iterator[str]:
-    trials = [trial for trial in cell.trials if trial.role != "source"]
+    trials = [trial for trial in cell.trials if trial.evaluation]
     trained = [trial for trial in trials if trial.params is not None]
     frames = _frames(plan, trials, "train", "validation", "test")
     yield f"{plan.data[cell.data].noun.title()}s (patients): {frames}."
     repeats = counted(len({trial.fold for trial in trials}), FOLD_NOUNS[cell.design])
     if (seeds := len({trial.seed for trial in trained})) > 1:
         repeats += f" x {seeds} seeds"
-    yield f"{repeats} of {_budget(trained) if trained else 'outside masks'}."
+    yield f"{repeats} of {_budget(trained) if trained else 'masks from another program'}."
+    yield from _unlabelled_lines(plan, cell, trials)
+    tools = {t.method: t.settings["method"] for t in trials if t.params is None and t.steps}
+    for method, tool in tools.items():
+        yield (
+            f"{cell.label(method)} is nnU-Net {tool['version']} ({tool['configuration']}), trained "
+            f"for {counted(tool['epochs'], 'epoch')} of {counted(tool['steps_per_epoch'], 'step')}"
+            f". Its own default is {USUAL_EPOCHS:,} epochs of {USUAL_STEPS}."
+        )
     if sources := [trial for trial in cell.trials if trial.role == "source"]:
         yield f"Source: {_frames(plan, sources, 'train', 'validation')}; {_budget(sources)}."
     if cell.design == "draws" and (shared := shared_training(plan, cell)):
@@ -61,6 +70,17 @@ def cell_lines(plan: Plan, cell: Comparison) -> Iterator[str]:
             "The paper's tables that the study names have no value for these networks at this "
             "number of frames."
         )
+
+
+def _unlabelled_lines(plan: Plan, cell: Comparison, trials: list[PlannedTrial]) -> Iterator[str]:
+    if learners := [trial for trial in trials if trial.unlabelled]:
+        ways = unique(
+            cell.label(t.method) + (f" (teacher {t.teacher})" if t.teacher else "")
+            for t in learners
+        )
+        counts = _frames(plan, learners, "unlabelled").removeprefix("unlabelled ")
+        noun = plan.data[cell.data].noun
+        yield f"Unlabelled {noun}s (patients): {counts}, for {', '.join(ways)}."
 
 
 def _frames(plan: Plan, trials: list[PlannedTrial], *parts: str) -> str:
@@ -93,7 +113,7 @@ def chosen_lines(cell: Comparison) -> Iterator[str]:
 
 
 def parameter_line(cell: Comparison) -> str:
-    networks = [trial for trial in cell.trials if trial.params is not None]
+    networks = [t for t in cell.trials if t.params is not None and t.role != "teacher"]
     by_label = grouped(networks, lambda trial: cell.label(trial.method))
     if len(by_label) > 1 and len({(t.params, t.frozen_params) for t in networks}) == 1:
         by_label = {"each": networks}
@@ -129,7 +149,10 @@ def _settings(trial: PlannedTrial) -> dict[str, Any]:
     augment = vars(train.pop("augment")) | {"custom": custom.get("target")}
     return (
         {"recipe": trial.recipe}
-        | {key: method.get(key) for key in ("loss", "lr", "loss_takes", "loss_labels", "output")}
+        | {
+            key: method.get(key)
+            for key in ("loss", "step", "lr", "loss_takes", "loss_labels", "output")
+        }
         | {key: value for key, value in train.items() if key not in ("recipe", *_TOLD_ELSEWHERE)}
         | {"workers": trial.settings.get("workers")}
         | {f"augment.{key}": value for key, value in augment.items()}

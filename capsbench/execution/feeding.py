@@ -1,0 +1,44 @@
+"""What a trial's steps are given: its batches, and the average of its weights."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from capsbench.planning.trials import Trial
+from capsbench.plugins.running import restoring_generators
+from capsbench.training import unlabelled
+from capsbench.training.average import Average
+from capsbench.training.batches import draw_batches
+from capsbench.training.examples import Examples
+from capsbench.training.patches import Patches
+from capsbench.training.segmenter import Segmenter
+
+
+def running_average(trial: Trial, segmenter: Segmenter) -> Average | None:
+    """For `ema`, or for a network that teaches itself."""
+    if not (trial.train.ema or trial.teaching == "self"):
+        return None
+    with restoring_generators():
+        twin = trial.model.without_weights.build(trial.classes)
+    return Average(segmenter, twin, trial.train.ema or unlabelled.TEACHER_DECAY)
+
+
+def trial_batches(
+    trial: Trial,
+    labelled: Examples | Patches,
+    others: Examples | Patches | None,
+    segmenter: Segmenter,
+    average: Average | None,
+    done: int,
+) -> Iterator[tuple[Tensor, ...]]:
+    """After the first `done`. The labelled part is the same with and without the `others`."""
+    train, seed, normaliser = trial.train, trial.seed + 1, segmenter.normaliser
+    batches = draw_batches(train, labelled, normaliser, trial.seed, done)
+    if not others:
+        return batches
+    if trial.teaching == "self" and average:
+        plain = draw_batches(unlabelled.weakly_augmented(train), others, normaliser, seed, done)
+        steps = range(done, trial.steps)
+        return unlabelled.self_taught(batches, plain, average.segmenter, train, seed, steps)
+    join = unlabelled.with_teachers_masks if trial.teaching else unlabelled.bare
+    return join(batches, draw_batches(train, others, normaliser, seed, done))

@@ -1,0 +1,1 @@
+"""Run the real nnU-Net as a trial."""

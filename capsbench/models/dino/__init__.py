@@ -1,0 +1,1 @@
+"""A frozen pretrained vision transformer with a small head."""

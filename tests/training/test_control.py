@@ -1,0 +1,166 @@
+"""Averaging, clipping, several rates, and a user's own optimiser, loss parameters and step."""
+
+import pytest
+import torch
+from conftest import backlog, content, do_task, run_in_process, stop_at, write_study
+from safetensors.torch import load
+
+from capsbench import InputError
+from capsbench.store.trials import TrialStore
+
+OWN_CODE = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.encoder, self.head = nn.Conv2d(1, 4, 3, padding=1), nn.Conv2d(4, classes, 1)
+        for parameter in self.parameters():
+            nn.init.constant_(parameter, 0.5)
+
+    def forward(self, images):
+        return self.head(self.encoder(images).tanh())
+
+class Lightning(Net):
+    def configure_optimizers(self):
+        return torch.optim.RMSprop(self.parameters())
+
+class Weighted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.log_variance = nn.Parameter(torch.zeros(()))
+
+    def forward(self, logits, labels):
+        return F.cross_entropy(logits, labels) / self.log_variance.exp() + self.log_variance
+
+def slope(network, images, labels, steepness=1):
+    return steepness * sum(parameter.sum() for parameter in network.parameters())
+
+def consistent(network, images, labels, progress, unlabelled):
+    gap = network(unlabelled) - network(unlabelled + 0.1 * torch.randn_like(unlabelled))
+    return F.cross_entropy(network(images), labels) + progress * gap.square().mean()
+
+def forgetful(network, images, labels):
+    F.cross_entropy(network(images), labels)
+"""
+PARAMETERS = 4 * 10 + 3 * 5
+# Each step lowers each weight by the learning rate.
+DESCENT = {"optimiser": "torch.optim:SGD", "weight_decay": 0, "schedule": "constant"}
+SCARCE = {"folds": 1, "test": ["p0"], "validation": ["p1"], "images": 3}
+
+
+@pytest.fixture
+def planned(tmp_path, data):
+    (tmp_path / "own.py").write_text(OWN_CODE)
+
+    def plan(**method):
+        return backlog(write_study(tmp_path, {"net": {"model": "own:Net"} | method}, split=SCARCE))
+
+    return plan
+
+
+@pytest.fixture
+def fall(planned, tmp_path):
+    """How far each layer's weights fell in 20 steps down a slope."""
+
+    def train(steepness=1, **settings):
+        own = {"step": "own:slope", "step_args": {"steepness": steepness}}
+        (task,) = planned(**own, lr=0.01, train=DESCENT | settings).tasks
+        do_task(task, store := TrialStore(tmp_path / "store"))
+        weights = load(store[task.trial.id].model().content)
+        return [
+            0.5 - next(w for name, w in weights.items() if layer in name).mean().item()
+            for layer in ("encoder", "head")
+        ]
+
+    return train
+
+
+def test_a_users_step_and_optimiser_are_followed(fall):
+    assert fall(steepness=2) == pytest.approx([0.4, 0.4], rel=1e-4)
+    assert fall(optimiser_args={"maximize": True}) == pytest.approx([-0.2, -0.2], rel=1e-4)
+
+
+def test_the_longest_pattern_gives_a_parameter_its_rate(fall):
+    assert fall(lr_scale={"*": 2, "encoder.*": 0.1}) == pytest.approx([0.02, 0.4], rel=1e-4)
+    assert fall(lr_scale={"encoder.*": 0}) == pytest.approx([0, 0.2], rel=1e-4)
+
+
+def test_the_gradient_is_clipped_to_a_length(fall):
+    assert fall(steepness=100, clip_norm=PARAMETERS**0.5) == pytest.approx([0.2, 0.2], rel=1e-4)
+
+
+def test_the_average_is_what_is_stored(fall):
+    """On a steady slope, an average that keeps half of itself trails by one step."""
+    assert fall(ema=0.5) == pytest.approx([0.19, 0.19], rel=1e-4)
+
+
+def test_frozen_parameters_are_counted(planned):
+    (_, trial), *_ = planned(train={"lr_scale": {"encoder.*": 0}}).plan.entries()
+    assert (trial.params, trial.frozen_params) == (PARAMETERS, 40)
+
+
+def test_a_loss_learns_its_own_parameters(planned, tmp_path):
+    def last_loss(**train):
+        (task,) = planned(loss="own:Weighted", lr=0.05, train=train).tasks
+        do_task(task, store := TrialStore(tmp_path / "store"))
+        return store[task.trial.id].history()["loss"][-1]
+
+    assert last_loss(lr_scale={"*": 0, "loss.*": 1}) < last_loss(lr_scale={"*": 1e-6}) - 0.002
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"loss": "own:Weighted", "train": {"ema": 0.9, "clip_norm": 1, "lr_scale": {"head.*": 3}}},
+        {"step": "own:consistent", "train": {"optimiser": "torch.optim:NAdam"}},
+        {"train": {"optimiser": "torch.optim:LBFGS", "optimiser_args": {"max_iter": 2}}},
+        {"model": "unet_fast", "widths": [2, 2], "teacher": "self"},
+    ],
+    ids=["average", "step", "lbfgs", "self-taught"],
+)
+def test_a_resumed_trial_ends_bit_for_bit(planned, tmp_path, method):
+    (task,) = planned(**method).tasks
+    do_task(task, straight := TrialStore(tmp_path / "a"))
+    for step in (2, 11):
+        stop_at(step, task, stopped := TrialStore(tmp_path / "b"))
+    torch.manual_seed(1)
+    do_task(task, stopped)
+    assert content(stopped, task) == content(straight, task)
+    assert stopped[task.trial.id].outcome()["resumed"] == 2
+
+
+def test_they_can_be_varied_and_tuned(planned, tmp_path):
+    net = {"model": "own:Net", "step": "own:slope", "train": DESCENT}
+    keys = {
+        "grid": {"train.lr_scale": [{"encoder.*": 0.1}, {"head.*": 0.1}]},
+        "tune": {"net": {"train.ema": [0.5, 0.9], "step_args.steepness": [0.01, 0.02]}},
+    }
+    results = run_in_process(write_study(tmp_path, {"net": net}, **keys))
+    assert len(backlog(tmp_path / "study.yaml").trials) == 8
+    assert results.folds["trial"].n_unique() == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ({"train": {"lr_scale": {"encodr.*": 0.1}}}, "matches no parameter.*encoder"),
+        ({"train": {"lr_scale": {"*": 0}}}, "freezes every parameter"),
+        ({"train": {"optimiser": "torch.optim:SGD", "optimiser_args": {"beta": 1}}}, "beta"),
+        ({"train": {"optimiser": "adam", "optimiser_args": {"eps": 1}}}, "optimiser_args"),
+        ({"step": "own:forgetful"}, "must return one number"),
+        ({"step": "own:slope", "loss": "dice_ce"}, "keep one"),
+        ({"step": "own:consistent", "teacher": "self"}, "keep one"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(planned, method, message):
+    with pytest.raises(InputError, match=message):
+        planned(**method)
+
+
+def test_a_models_own_optimiser_is_not_passed_over_in_silence(planned):
+    (warning,) = planned(model="own:Lightning").plan.warnings
+    assert "configure_optimizers, which capsbench does not call" in warning
+    assert not planned(model="own:Lightning", train=DESCENT).plan.warnings
