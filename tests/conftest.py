@@ -283,12 +283,3 @@ def write_study(folder, methods, **keys):
     }
     (folder / "study.yaml").write_text(yaml.safe_dump(study | keys, sort_keys=False))
     return folder / "study.yaml"
-
-
-def write_encoder(folder, seed=0):
-    """A tiny DINOv2 with random weights, as Hugging Face stores a model."""
-    from transformers import Dinov2Config, Dinov2Model
-
-    torch.manual_seed(seed)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    Dinov2Model(Dinov2Config(**sizes, image_size=28, patch_size=4)).save_pretrained(folder)

@@ -7,8 +7,9 @@ import jsonschema
 import pytest
 import typer
 import yaml
-from conftest import cli, ring, run_in_process, save, write_dataset
+from conftest import cli, report_text, ring, run_in_process, save, write_dataset
 from scipy.ndimage import binary_erosion
+from stand_ins import write_encoder, write_nnunet
 
 import capsbench
 from capsbench.cli.main import app
@@ -42,6 +43,16 @@ def commands(text):
 def write_modules(folder):
     for name, page in (("nets.py", "reference/models.md"), ("mynet.py", "guides/own-network.md")):
         (folder / name).write_text(*blocks("python", page))
+    (folder / "mymethod").mkdir()
+    for code in blocks("python", "guides/own-method.md"):
+        (folder / code.split()[1]).write_text(code)
+
+
+def write_stand_ins(folder, text):
+    """For what an example would download."""
+    if "model: dino" in text:
+        write_encoder(folder / "facebook/dinov2-small")
+    write_nnunet(folder / "nnunet/bin/python")
 
 
 def write_named_data(folder, text, patients=120):
@@ -79,6 +90,7 @@ def test_examples_and_shipped_studies_plan_and_meet_the_schema(text, tmp_path):
     (tmp_path / "study.yaml").write_text(text)
     write_modules(tmp_path)
     write_named_data(tmp_path, text)
+    write_stand_ins(tmp_path, text)
     assert len(capsbench.plan(tmp_path / "study.yaml", out=tmp_path))
     jsonschema.validate(yaml.safe_load(text), study_schema())
 
@@ -135,6 +147,19 @@ def test_the_guide_leads_from_an_own_network_to_a_latex_table(tmp_path, monkeypa
     assert cli(*report).returncode == 0
     table = Path(report[-1]).read_text()
     assert all(word in table for word in ("mine", "unet", "fast", r"\label{tab:compare}"))
+
+
+def test_the_guide_trains_a_method_of_several_files_against_its_rivals(tmp_path):
+    (text,) = blocks("yaml", "guides/own-method.md")
+    write_modules(tmp_path)
+    write_named_data(tmp_path, text, patients=8)
+    write_stand_ins(tmp_path, text)
+    text = text.replace("patients: 30", "patients: 2").replace("draws: 2", "draws: 1")
+    text = text.replace("{model: dino}", "{model: dino, side: 32, train: {steps: 4}}")
+    (tmp_path / "method.yaml").write_text(shortened(text))
+    results = run_in_process(tmp_path / "method.yaml")
+    assert set(results.folds["method"]) == {"mine", "fast", "dino", "taught", "nnunet"}
+    assert "for mine, taught (teacher dino)." in report_text(results)
 
 
 def test_the_readme_lists_every_page():

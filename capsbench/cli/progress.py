@@ -12,7 +12,7 @@ from capsbench.cli.waiting import console, waiting
 from capsbench.execution.estimate import estimate
 from capsbench.execution.events import Event
 from capsbench.execution.ray.client import Cluster
-from capsbench.planning.planner import Backlog
+from capsbench.planning.backlog import Backlog
 from capsbench.planning.trials import Task
 from capsbench.reporting.wording import (
     counted,

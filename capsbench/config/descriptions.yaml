@@ -104,7 +104,7 @@ dims: Whether the network takes 2D or 3D inputs. By default, U-Nets take 3D wher
 strides: For U-Nets, by how much each level shrinks each axis of the level before, such as [[1, 1], [2, 2]].
 widths: For U-Nets, the number of channels at each level.
 deep_supervision: For nnunet, also compute the loss at lower resolutions.
-encoder: For unet_pretrained, the name of the timm model to use as the encoder.
+encoder: For unet_pretrained, the name of a timm model. For dino, a model's name on Hugging Face, or a folder.
 pretrained: For unet_pretrained, whether to start from the encoder's published weights, which are downloaded.
 shape: For matwo, the number of capsule types at each level.
 layout: For matwo, 'original' builds the network of Bonheur et al. (2019), which has its own shape.
@@ -125,7 +125,7 @@ optimiser_args: The arguments of an optimiser that is named as package.module:Cl
 step: Your own function that runs the network on a batch and returns the loss, as package.module:name.
 step_args: Further arguments of that function.
 teacher: Also learn from unlabelled images, with the masks of this method, or with self the network's own.
-side: The size that the encoder's input is resized to.
+side: For dino, the size that the encoder's input is resized to.
 tool: Another program that trains and predicts by itself. nnunet is the real nnU-Net.
 configuration: nnU-Net's configuration. auto is 3d_fullres for volumes, and 2d for frames.
 steps_per_epoch: The steps in one of nnU-Net's epochs.

@@ -13,8 +13,8 @@ from capsbench.execution.ray.client import Cluster, DriverLostError
 from capsbench.files import atomically, cache_folder
 from capsbench.hashing import digest
 from capsbench.models.tool import Tool
+from capsbench.planning.backlog import Backlog
 from capsbench.planning.forecast import Cost, Forecast, forecast, samples
-from capsbench.planning.planner import Backlog
 from capsbench.planning.trials import Task
 from capsbench.store.provenance import versions
 

@@ -22,8 +22,9 @@ from capsbench.execution.resources import Resources
 from capsbench.execution.tracking import Service, Tracking
 from capsbench.files import PathName, Track, Warn, silently
 from capsbench.metrics.outside import masks_for_study
+from capsbench.planning.backlog import Backlog
 from capsbench.planning.inventory import Inventory
-from capsbench.planning.planner import Backlog, load_datasets, plan_study
+from capsbench.planning.planner import load_datasets, plan_study
 from capsbench.planning.trials import OutsideMasks, Task
 from capsbench.reporting.collect import Collector
 from capsbench.reporting.wording import trial_name

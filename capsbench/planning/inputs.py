@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from capsbench.config.spec import Setup
 from capsbench.data.cases import Cases, Dataset
@@ -25,19 +24,8 @@ def resolve_resolution(
 
     That keeps the modes alike. Returns each choice with its reason, too.
     """
-    if isinstance(tool := setup.model, Tool):
-        usual: Any = "3d_fullres" if dataset.has_volumes else "2d"
-        require(
-            dataset.has_volumes or tool.configuration != "3d_fullres",
-            "configuration",
-            "must be 2d for 2D images",
-        )
-        tool = replace(
-            tool,
-            configuration=usual if tool.configuration == "auto" else tool.configuration,
-            modalities=tuple("CT" if is_ct else "other" for is_ct in dataset.is_ct),
-        )
-        return replace(setup, model=tool), {}
+    if isinstance(setup.model, Tool):
+        return replace(setup, model=_tool_for(setup.model, dataset)), {}
     train, dims, spacing, reasons = choose_resolution(setup.train, setup.model, cases, dataset)
     model, train = replace(setup.model, dims=dims), choose_flip(train, cases, reasons)
     if spacing:
@@ -146,3 +134,11 @@ def require_same_scale(trained: Cases, given: Cases, name: str, kinds: tuple[str
     scales = scales_of([case.survey.intensities for case in trained], kinds)
     if cause := scale_mismatch(scales, [case.survey.intensities for case in given]):
         raise SettingError("data", f"cannot be used: {name} has {cause}")
+
+
+def _tool_for(tool: Tool, dataset: Dataset) -> Tool:
+    if tool.configuration == "auto":
+        tool = replace(tool, configuration="3d_fullres" if dataset.has_volumes else "2d")
+    fits = dataset.has_volumes or tool.configuration == "2d"
+    require(fits, "configuration", "must be 2d for 2D images")
+    return replace(tool, modalities=tuple("CT" if is_ct else "other" for is_ct in dataset.is_ct))

@@ -32,7 +32,7 @@ def trial_list_json(plan: Plan) -> Iterator[str]:
         facts = {key: getattr(trial, key) for key in (*_KEYS, "settings")} | {"grid": cell.grid}
         separator = "," if number else ""
         yield f"{separator}\n{json.dumps(facts)[:-1]}, {splits[trial.split]}"
-        yield f', "unlabelled": {unlabelled[trial.split] if trial.unlabelled else {}}}}'
+        yield ', "unlabelled": ' + (unlabelled[trial.split] if trial.unlabelled else "{}") + "}"
     yield "\n]}\n"
 
 

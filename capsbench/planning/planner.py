@@ -1,34 +1,26 @@
-"""The one planner: from a study and the store to its plan, and to the work that is left.
+"""The one planner: from a study and the store to its plan, and to the work that is left."""
 
-Candidates and stage winners are chosen here, by validation Dice. No test score is read.
-"""
-
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cache
-from statistics import fmean
+from collections.abc import Mapping
 
 from capsbench.config.cells import variant_cell
-from capsbench.config.labels import value_words
 from capsbench.config.reader import trial_count
-from capsbench.config.spec import Cell, MethodSpec, Study
+from capsbench.config.spec import Cell, Study
 from capsbench.data.builtin import simulated_folder
 from capsbench.data.cases import Dataset
 from capsbench.data.loading import load_dataset
 from capsbench.data.splits.folds import Fold
 from capsbench.files import Track, silently
-from capsbench.models.base import Shape
 from capsbench.models.tool import Tool
-from capsbench.planning.ceiling import lost_classes
+from capsbench.planning.backlog import Backlog
+from capsbench.planning.contests import Judge
 from capsbench.planning.data_facts import data_summary, data_warnings
 from capsbench.planning.expansion import Entry, Expander
 from capsbench.planning.inventory import Inventory
+from capsbench.planning.notes import Notes
 from capsbench.planning.published import published_values
-from capsbench.planning.trials import Evaluation, Task, Trial, switched_on
+from capsbench.planning.trials import Evaluation, Trial, switched_on
 from capsbench.planning.trying import warnings_about
-from capsbench.prediction.postprocess import Evaluate
 from capsbench.store.plan import (
-    Choice,
     Comparison,
     FoldFrames,
     Method,
@@ -36,46 +28,6 @@ from capsbench.store.plan import (
     PlannedTrial,
 )
 from capsbench.store.work import Failure
-from capsbench.training.settings import Train
-
-
-@dataclass
-class Backlog:
-    """A plan, with what its ids and split numbers stand for, and the state of each."""
-
-    plan: Plan
-    finished: set[str] = field(default_factory=set)
-    failures: dict[str, Failure] = field(default_factory=dict)
-    trials: dict[str, Trial] = field(default_factory=dict)
-    evaluations: dict[str, Evaluation] = field(default_factory=dict)
-    folds: list[Fold] = field(default_factory=list)
-
-    @property
-    def open_evaluations(self) -> list[Evaluation]:
-        return [each for key, each in self.evaluations.items() if key not in self.finished]
-
-    @property
-    def tasks(self) -> list[Task]:
-        """The tasks that are still to do, without those whose failure would only repeat."""
-        wanted: dict[str | None, list[Evaluation]] = {}
-        for evaluation in self.open_evaluations:
-            wanted.setdefault(evaluation.trial_id, []).append(evaluation)
-        return [
-            Task(trial, tuple(wanted.get(key, [])), trains=key not in self.finished)
-            for key, trial in self.trials.items()
-            if (key in wanted or key not in self.finished)
-            and not (key in self.failures and self.failures[key].lasts)
-        ]
-
-    @property
-    def ready(self) -> list[Task]:
-        """The tasks that can start now, because they need no unfinished weights or masks."""
-
-        def can_start(task: Task) -> bool:
-            needed = {key for _, key in task.trial.needs} if task.trains else set()
-            return needed <= self.finished
-
-        return list(filter(can_start, self.tasks))
 
 
 def load_datasets(study: Study, track: Track = silently) -> dict[str, Dataset]:
@@ -118,27 +70,10 @@ class _Planner:
     ) -> None:
         self.backlog, self._plan = backlog, backlog.plan
         self._inventory, self._failures = inventory, failures
-        self._expander = Expander(study, datasets, workers, self._choose_teacher)
+        self._judge = Judge(study, inventory, backlog.failures)
+        self._notes = Notes(backlog.plan.warnings)
+        self._expander = Expander(study, datasets, workers, self._judge.choose_teacher)
         self._splits: dict[Fold, int] = {}
-        self._teachers: dict[tuple[object, Evaluate], PlannedTrial] = {}
-        self._undecided: set[object] = set()
-        methods = (method for chain in study.chains for cell in chain for method in cell.methods)
-        setups = [setup for method in methods for setup in method.candidates.values()]
-        setups += [
-            theirs for each in setups if each.teacher for _, theirs in each.teacher.candidates
-        ]
-        self._needs_one_truth = (
-            len(
-                {
-                    _validated_by(s.train, s.evaluate)
-                    for s in setups
-                    if not isinstance(s.model, Tool)
-                }
-            )
-            > 1
-        )
-        self._lost_classes = cache(lost_classes)
-        self._validation_kinds: dict[PlannedTrial, object] = {}
 
     def follow(self, chain: list[Cell]) -> None:
         start = chain[0].document
@@ -152,8 +87,11 @@ class _Planner:
             methods = sorted(cell.methods, key=lambda method: not method.is_base)
             results = [trial for trial in comparison.trials if trial.role == "result"]
             rivals = {m.name: [t for t in results if t.method == m.name] for m in methods}
-            decided = self._decided(comparison.trials)
-            if not decided or (winner := self._choose(comparison, None, None, rivals, {})) is None:
+            decided = self._judge.is_decided(comparison.trials)
+            if (
+                not decided
+                or (winner := self._judge.choose(comparison, None, None, rivals, {})) is None
+            ):
                 self._plan.later_trials += sum(map(_most_new_trials, chain[position + 1 :]))
                 return
             start = next(method.document for method in methods if method.name == winner)
@@ -178,9 +116,8 @@ class _Planner:
         for entry in self._expander.entries(cell):
             is_contested = bool(cell.stage or entry.is_contested)
             comparison.trials.append(planned := self._enter(entry, comparison, is_contested))
-            self._note_resolution(entry, comparison)
+            self._notes.on_resolution(entry, comparison)
             if entry.role == "teacher":
-                self._teachers[entry.source, entry.evaluate] = planned
                 continue
             dataset = entry.fold.dataset
             if entry.role == "source":
@@ -199,13 +136,15 @@ class _Planner:
             offered = self._expander.designs.offered(test).by_patient
             comparison.untested_patients = len(offered) - len(tested)
         for method_spec in cell.methods:
-            self._warn_if_nothing_is_unlabelled(method_spec, cell, comparison)
+            self._notes.on_teacher(method_spec, cell, comparison)
         for (name, fold), rivals in contests.items():
             chosen: str | None = next(iter(rivals))
             if len(rivals) > 1:
-                decided = all(map(self._decided, rivals.values()))
+                decided = all(map(self._judge.is_decided, rivals.values()))
                 edges = next(method.edges for method in cell.methods if method.name == name)
-                chosen = self._choose(comparison, name, fold, rivals, edges) if decided else None
+                chosen = (
+                    self._judge.choose(comparison, name, fold, rivals, edges) if decided else None
+                )
             for planned in [] if chosen is None else rivals[chosen]:
                 planned.role = "result"
         return comparison
@@ -214,12 +153,7 @@ class _Planner:
         """Add an entry's trial and evaluations to the backlog, and say how far they are."""
         backlog, evaluation = self.backlog, entry.evaluation
         trial = entry.source if isinstance(entry.source, Trial) else None
-        validation = None
-        # A choice among patch networks rests on all the validation cases, scored as test cases are.
-        is_compared = bool(evaluation) or (entry.role == "teacher" and entry.is_contested)
-        is_rough = trial and is_contested and (trial.train.patch or isinstance(trial.model, Tool))
-        if trial and is_compared and (self._needs_one_truth or is_rough):
-            validation = Evaluation(trial, entry.fold.validation, entry.evaluate)
+        validation = self._judge.validation_for(entry, is_contested)
         self._inventory.check(trial.id if trial else None)
         evaluations = {each.id: each for each in (evaluation, validation) if each}
         needed = {*evaluations, *([trial.id] if trial else [])}
@@ -257,72 +191,22 @@ class _Planner:
         planned.frozen_params = trial.frozen_params if planned.params else 0
         planned.recipe, planned.lineage = trial.train.recipe, trial.lineage
         planned.teacher, planned.unlabelled = entry.teacher, len(trial.unlabelled)
-        self._validation_kinds[planned] = _validated_by(trial.train, entry.asked)
+        self._judge.enter(entry, trial, planned)
         backlog.trials.setdefault(trial.id, trial)
         if trial.unlabelled and not (names := self._plan.splits[planned.split].unlabelled):
             names.update((case.name, case.patient) for case in trial.unlabelled)
         if isinstance(masks := trial.teaching, Evaluation):
             # It waits for them, so they are only made once its teacher is known.
-            if masks.source in self._undecided:
+            if masks.source in self._judge.stand_ins:
                 planned.finished = False
             elif masks.id in self._inventory.finished:
                 backlog.finished.add(masks.id)
             elif trial.id not in self._inventory.finished:
                 backlog.evaluations[masks.id] = masks
         for warning in warnings_about(trial):
-            self._warn(warning)
+            self._notes.warn(warning)
         if not planned.finished and (failure := self._failure(trial)):
             backlog.failures[trial.id], planned.failure = failure, failure.cause
-
-    def _choose_teacher(self, entries: Mapping[str, list[Entry]]) -> str:
-        """As that method's own row chooses. Until then, its first candidate stands in."""
-        rivals = {
-            name: [self._teachers[each.source, each.evaluate] for each in own]
-            for name, own in entries.items()
-        }
-        is_decided = all(map(self._decided, rivals.values()))
-        if is_decided and (scores := self._validation_scores(rivals)):
-            return max(scores, key=scores.__getitem__)
-        first = next(iter(entries))
-        self._undecided.update(each.source for each in entries[first])
-        return first
-
-    def _warn_if_nothing_is_unlabelled(
-        self, method: MethodSpec, cell: Cell, comparison: Comparison
-    ) -> None:
-        own = [t for t in comparison.trials if t.method == method.name and t.evaluation]
-        if cell.mode != "zero_shot" and any(t.teacher and not t.unlabelled for t in own):
-            place = f" with {comparison.setting}" if comparison.setting else ""
-            self._warn(
-                f"There are no unlabelled images{place}, so {method.label} trains without its "
-                "teacher. List some in the manifest, or train on fewer with split.images"
-            )
-
-    def _note_resolution(self, entry: Entry, comparison: Comparison) -> None:
-        """Keep the first fold's choices for `plan`, and warn of a grid that loses a class."""
-        method, trial = comparison.methods[entry.method], entry.source
-        if not (isinstance(trial, Trial) and entry.role == "candidate" and trial.train.shape):
-            return
-        if method.chosen is None:
-            method.chosen = dict(entry.reasons)
-        if entry.fold.index != comparison.trials[0].fold:
-            return
-        for number, best in self._lost_classes(trial.training, trial.sampling).items():
-            train, dataset = trial.train, entry.fold.dataset
-            setting = (
-                f"size {value_words(train.size)}"
-                if train.size
-                else f"spacing {value_words(train.spacing)}"
-            )
-            self._warn(
-                f"With {setting}, the class {dataset.classes[number - 1]} of {dataset.name} is too "
-                "thin to be kept: a network that learned its masks perfectly would score a Dice "
-                f"of about {best:.0%}. Remove that setting, or choose a finer one"
-            )
-
-    def _warn(self, warning: str) -> None:
-        if warning not in self._plan.warnings:
-            self._plan.warnings.append(warning)
 
     def _failure(self, trial: Trial) -> Failure | None:
         for other, _ in trial.needs:
@@ -342,46 +226,6 @@ class _Planner:
             parts = ({case.name: case.patient for case in part} for part in fold.parts.values())
             self._plan.splits.append(FoldFrames(*parts))
         return self._splits[fold]
-
-    def _decided(self, trials: Iterable[PlannedTrial]) -> bool:
-        """Whether all have finished or diverged. One that failed otherwise might still win."""
-        failures = (self.backlog.failures.get(trial.id) for trial in trials if not trial.finished)
-        return all(failure and failure.kind == "diverged" for failure in failures)
-
-    def _choose(
-        self,
-        comparison: Comparison,
-        method: str | None,
-        fold: int | None,
-        rivals: dict[str, list[PlannedTrial]],
-        edges: dict[str, list[str]],
-    ) -> str | None:
-        if not (scores := self._validation_scores(rivals)):
-            return None
-        best = max(scores, key=scores.__getitem__)
-        comparison.choices.append(Choice(method, fold, scores, best, (*edges.get(best, ()),)))
-        return best
-
-    def _validation_scores(self, rivals: dict[str, list[PlannedTrial]]) -> dict[str, float]:
-        """Of the rivals that finished every fold and seed."""
-        whole = max(map(len, rivals.values()))
-        everyone = [trial for trials in rivals.values() for trial in trials]
-        has_patches = any(t.settings["train"]["patch"] or t.params is None for t in everyone)
-        alike = len({self._validation_kinds[trial] for trial in everyone}) == 1 and not has_patches
-
-        def dice(trial: PlannedTrial) -> float:
-            return self._inventory.recorded_dice(trial.id) if alike else trial.native_dice or 0
-
-        return {
-            name: fmean(map(dice, trials))
-            for name, trials in rivals.items()
-            if 0 < sum(trial.finished for trial in trials) == whole
-        }
-
-
-def _validated_by(train: Train, evaluate: Evaluate | None) -> tuple[Shape | None, Evaluate | None]:
-    """Return what two trials must share for their recorded validation Dice to be comparable."""
-    return train.shape if train.validation == "resized" else None, evaluate
 
 
 def _most_new_trials(cell: Cell) -> int:

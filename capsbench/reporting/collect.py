@@ -11,7 +11,7 @@ import polars as pl
 
 from capsbench.metrics.definitions import METRICS
 from capsbench.metrics.scoring import frame_columns, score_schema, stored_scores
-from capsbench.planning.planner import Backlog
+from capsbench.planning.backlog import Backlog
 from capsbench.reporting.analysis.convergence import judge
 from capsbench.store import schemas
 from capsbench.store.location import Location

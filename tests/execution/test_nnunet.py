@@ -1,44 +1,19 @@
 """nnU-Net as a method. Set NNUNET_PYTHON to a Python that has it, to also run the real one."""
 
 import os
-import sys
 
 import pytest
 from conftest import backlog, predict, report_text, run_in_process, write_study
+from stand_ins import write_nnunet
 
 from capsbench import InputError
 
-# Takes the place of nnU-Net's Python. It tells the classes by their brightness in training.
-STAND_IN = """\
-#!{python}
-import json, pathlib, sys
-import numpy as np
-
-if sys.argv[1] == "-c":
-    sys.exit(print("2.0"))
-folder = pathlib.Path(sys.argv[2])
-job = json.loads((folder / "job.json").read_text())
-cases = {{path.stem: np.load(path) for path in folder.glob("*_*.npz")}}
-if "test" in job:
-    assert not any("mask" in case for case in cases.values())
-    means = np.load(folder / "weights.npz")["means"]
-    for name in job["test"]:
-        np.save(folder / name, abs(cases[name]["image"][0, ..., None] - means).argmin(-1))
-else:
-    assert [len(job["train"]), len(job["validation"])] == [len(cases) - 3, 3]
-    case = cases[job["train"][0]]
-    means = [case["image"][0][case["mask"] == label].mean() for label in range(3)]
-    np.savez(folder / "weights.npz", means=means)
-    (folder / "model.json").write_text("{{}}")
-    (folder / "epochs.jsonl").write_text("[0.5, [0.9, 0.8]]\\n" * job["epochs"])
-"""
 SCARCE = {"folds": 1, "test": ["p0"], "validation": ["p1"], "images": 6}
 
 
 @pytest.fixture
 def tool(tmp_path, data):
-    (tmp_path / "python").write_text(STAND_IN.format(python=sys.executable))
-    (tmp_path / "python").chmod(0o755)
+    write_nnunet(tmp_path / "python")
     return {"tool": "nnunet", "python": "./python", "epochs": 2}
 
 

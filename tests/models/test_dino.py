@@ -1,5 +1,6 @@
 import pytest
-from conftest import backlog, do_task, write_encoder, write_study
+from conftest import backlog, do_task, write_study
+from stand_ins import write_encoder
 
 from capsbench import InputError
 from capsbench.models.dino.network import load_encoder

@@ -4,8 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import yaml
-from conftest import predict, read_image, run_in_process, write_dataset, write_encoder
+from conftest import predict, read_image, run_in_process, write_dataset
 from PIL import Image
+from stand_ins import write_encoder
 
 from capsbench.models.base import study_fields
 from capsbench.models.registry import MODELS, model_class
