@@ -92,7 +92,10 @@ def test_the_report_names_a_choice_at_the_edge(study):
         ({"train": "{recipe: papre}"}, ":4: train.recipe is unknown; did you mean 'paper'?"),
         ({"unet": UNET % ", train: {sise: 8}"}, ":7: methods.unet.train.sise is not a known key"),
         ({"train": "{size: [16, 2]}"}, ":4: train.size must be from 4"),
-        ({"train": "{augment: {custom_args: {a: 1}}}"}, "custom_args is only used with 'custom'"),
+        (
+            {"train": "{augment: {custom_args: {a: 1}}}"},
+            "custom_args is only used if 'custom' names",
+        ),
         ({"train": "{size: 16, augment: {custom: flips:loses_labels}}"}, "must return the images"),
         ({"extra": "evaluate: {mirrors: true}"}, ":9: evaluate.mirrors is not a known key"),
         (

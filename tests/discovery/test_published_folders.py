@@ -33,7 +33,7 @@ def write_folds(path):
 
 def parts(study):
     splits = backlog(study).plan.splits
-    return [{key: set(part.values()) for key, part in vars(each).items()} for each in splits]
+    return [{key: set(part.values()) for key, part in each.labelled.items()} for each in splits]
 
 
 @pytest.mark.parametrize("place", ["nnUNet_raw", "nnUNet_preprocessed"])

@@ -218,7 +218,7 @@ def test_score_and_a_study_agree_on_another_tools_masks(study, data, shifted, tm
         study(capsnet="{predictions: theirs}", unet="{model: unet_res, widths: [2, 2]}")
     )
     listed = results.frames.filter(method="capsnet", fold=1).select(scores.columns)
-    assert len(listed) == 12 and listed.sort("frame", "class").equals(
+    assert len(listed) == 18 and listed.sort("frame", "class").equals(
         scores.filter(pl.col("patient").is_in(set(listed["patient"])))
     )
     assert "The masks of capsnet come from elsewhere" in report_text(results)

@@ -142,7 +142,7 @@ def test_what_depends_on_lists_counts_and_travels(path, study, tmp_path, entry):
 
 
 def test_depends_on_needs_code_of_the_users(study):
-    with pytest.raises(InputError, match="depends_on only applies to a model, loss or aug"):
+    with pytest.raises(InputError, match="depends_on only applies to code of your own"):
         backlog(study(unet=UNET.replace("}", ", depends_on: [$GAIN]}")))
 
 
@@ -234,7 +234,7 @@ def test_batch_norm_after_pooling_works_or_is_refused_at_once(study, tmp_path, b
         capsnet="{model: one:Pooled}", unet=UNET, train=f"{{steps: 4, size: 16, {batches}}}"
     )
     if works:
-        assert len(run_in_process(path).folds) == 8
+        assert run_in_process(path).folds["trial"].n_unique() == 4
     else:
         with pytest.raises(InputError, match=r"one.py:20.*set train.batch to 2 or more"):
             backlog(path)

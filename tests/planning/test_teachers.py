@@ -41,7 +41,7 @@ def test_a_teacher_is_trained_once_and_the_report_counts_the_images(tmp_path, da
     capsules = {"model": "matwo", "shape": [2, 3], "teacher": "alone"}
     methods = {"alone": NET, "taught": NET | {"teacher": "alone"}, "capsules": capsules}
     results = run_in_process(write_study(tmp_path, methods, split=SCARCE, baseline="alone"))
-    assert len(list((tmp_path / "runs/trials").iterdir())) == 3
+    assert len(list((tmp_path / "runs/_store").glob("*/weights.*"))) == 3
     counts = dict(results.folds.select("method", "unlabelled_frames").rows())
     assert counts == {"alone": 0, "taught": 9, "capsules": 9}
     assert "Unlabelled frames (patients): 9 (" in report_text(results)
@@ -84,7 +84,7 @@ def test_a_tuned_teacher_teaches_with_the_candidate_that_its_own_row_reports(tmp
     assert result(results, "alone").settings["method"]["lr"] == 0.03
     teaching = backlog(tmp_path / "study.yaml").trials[result(results, "taught").id].teaching
     assert teaching.source.id == result(results, "alone").id
-    assert len(list((tmp_path / "runs/trials").iterdir())) == 4
+    assert len(list((tmp_path / "runs/_store").glob("*/weights.*"))) == 4
 
 
 def test_a_manifests_unlabelled_rows_count_unless_their_patient_is_held_out(tmp_path, data):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsbench.data.intensities import IntensityScale
-from capsbench.execution import task
+from capsbench.execution import task, working
 from capsbench.execution.progress import Progress
 from capsbench.metrics import scoring
 from capsbench.preparation.cases import fit_preparation
@@ -46,10 +46,12 @@ def test_a_stored_preparation_comes_back_whole():
 
 
 def test_a_run_reads_each_case_once_for_all_its_trials(study, tmp_path, monkeypatch):
-    reads, read = Counter(), task.read_case
-    monkeypatch.setattr(task, "read_case", lambda c, view: reads.update([c.name]) or read(c, view))
+    reads, read = Counter(), working.read_case
+    monkeypatch.setattr(
+        working, "read_case", lambda c, view: reads.update([c.name]) or read(c, view)
+    )
     (tmp_path / "scratch").mkdir()
-    worker = task.Worker(torch.device("cpu"), tmp_path / "scratch")
+    worker = working.Worker(torch.device("cpu"), tmp_path / "scratch")
     for each in backlog(study()).tasks:
         task.run_task(each, TrialStore(tmp_path / "runs"), worker, Progress())
     assert list(reads.values()) == [1] * 18
