@@ -1,6 +1,7 @@
 """What a trial's steps are given: its batches, and the average of its weights."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from torch import Tensor
 
@@ -8,7 +9,7 @@ from capsbench.planning.trials import Trial
 from capsbench.plugins.running import restoring_generators
 from capsbench.training import unlabelled
 from capsbench.training.average import Average
-from capsbench.training.batches import draw_batches
+from capsbench.training.batches import draw_batches, repeated_batches
 from capsbench.training.examples import Examples
 from capsbench.training.patches import Patches
 from capsbench.training.segmenter import Segmenter
@@ -31,11 +32,13 @@ def trial_batches(
     average: Average | None,
     done: int,
 ) -> Iterator[tuple[Tensor, ...]]:
-    """After the first `done`. The labelled part is the same with and without the `others`."""
+    """After the first `done`. The `others` are unlabelled, and are added to each batch."""
     train, seed, normaliser = trial.train, trial.seed + 1, segmenter.normaliser
-    batches = draw_batches(train, labelled, normaliser, trial.seed, done)
+    draw = partial(draw_batches, train, labelled, normaliser, trial.seed)
     if not others:
-        return batches
+        uses = trial.model.batch_uses
+        return repeated_batches(draw, train, uses, done) if uses > 1 else draw(done)
+    batches = draw(done)
     if trial.teaching == "self" and average:
         plain = draw_batches(unlabelled.weakly_augmented(train), others, normaliser, seed, done)
         steps = range(done, trial.steps)

@@ -75,7 +75,11 @@ def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
         # Scoring a true mask costs about as much as a trained network's.
         list(score_case(mask, mask, case))
 
-    step_seconds = _mean_seconds(lambda: step(*next(batches)), device, 0.6)
+    # First, since a network may remember the images that it sees while it trains.
+    test_seconds = _mean_seconds(test, device, 0.05) / slices
+    segmenter.train()
+    uses = 1 if others else trial.model.batch_uses
+    step_seconds = _mean_seconds(lambda: step(*next(batches)), device, 0.6) / uses
     prepare_seconds = _mean_seconds(lambda: prepare_case(scan, mask, form), device, 0.02)
     validate_seconds = _mean_seconds(
         lambda: validation_dice(segmenter, validation, trial.classes), device, 0.1
@@ -84,7 +88,7 @@ def _measure(trial: Trial, worker: Worker, workers: int) -> Cost:
         step_seconds=step_seconds,
         load_seconds=read_seconds / case.geometry.slices + prepare_seconds / slices,
         validate_seconds=validate_seconds / (len(validation) * slices),
-        test_seconds=_mean_seconds(test, device, 0.05) / slices,
+        test_seconds=test_seconds,
         memory_mb=memory.peak_mb(),
         mask_bytes=len(zlib.compress(mask.tobytes())) / slices,
     )

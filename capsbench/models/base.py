@@ -39,6 +39,8 @@ class Model:
     """Each recipe's defaults. The standard recipe has one loss for all models."""
     standard_steps: ClassVar[int | None] = None
     """If it needs another number than the standard recipe's."""
+    batch_uses: ClassVar[int] = 1
+    """How often training shows it each batch. A frozen encoder then runs only the first time."""
     has_bfloat16: ClassVar[bool] = True
     gains_from_bfloat16: ClassVar[bool] = False
     """Whether `precision: auto` trains it in bfloat16, on devices that are quick at that."""

@@ -91,12 +91,12 @@ def _needs(task: Task, cost: Cost) -> Forecast:
     frame_bytes = cost.mask_bytes + ZIP_ENTRY_BYTES + ROW_BYTES * (trial.classes - 1)
     memory_mb, disk_bytes = cost.memory_mb, FILES_BYTES + test * frame_bytes
     if task.trains:
-        pool = trial.training.slices + trial.validation.slices
+        pool = trial.training.slices + trial.validation.slices + trial.unlabelled.slices
         validated = trial.monitored.slices * _validations(trial.train, trial.inputs_a_pass)
         seconds += task.steps * cost.step_seconds + validated * cost.validate_seconds
         held_bytes = math.prod(trial.train.shape) * (4 * trial.model.channels + trial.classes)
         memory_mb += min(pool * held_bytes / 1e6, MOST_HELD_MB)
-        disk_bytes += (16 if trial.lineage else 4) * trial.params
+        disk_bytes += (16 if trial.lineage else 4) * (trial.params - trial.frozen_params)
     return Forecast(seconds, memory_mb, disk_bytes / 1e6)
 
 

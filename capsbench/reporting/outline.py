@@ -28,8 +28,10 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
     yield Paragraph(" ".join(describe.study_lines(plan)))
     yield from (Paragraph(f"{warning}.") for warning in plan.warnings)
     for cell in plan.cells:
-        done = sum(trial.finished for trial in cell.trials)
-        progress = f"{done:,} of {counted(len(cell.trials), 'trial')} done."
+        # A teacher is also listed under each of its students.
+        trials = {trial.id for trial in cell.trials}
+        done = trials - {trial.id for trial in cell.trials if not trial.finished}
+        progress = f"{len(done):,} of {counted(len(trials), 'trial')} done."
         design = [
             *describe.cell_lines(plan, cell),
             *describe.chosen_lines(cell),

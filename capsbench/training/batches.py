@@ -1,7 +1,7 @@
 """The endless batches of a training. They follow from its seed, so every method gets the same."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count, islice
 
 import numpy as np
@@ -20,6 +20,7 @@ from capsbench.training.settings import Train
 PIXELS_AUGMENTED_AT_ONCE = 64 * 64 * 32
 # Steps push the augmenting code out of the caches, so it runs several times in a row.
 PIXELS_PREPARED_AHEAD = 4 * PIXELS_AUGMENTED_AT_ONCE
+IMAGES_REPEATED_TOGETHER = 200
 
 Batch = tuple[Tensor, Tensor]
 """Images, and each class's share of each pixel. What is ignored has a last plane."""
@@ -125,3 +126,14 @@ def _split(train: Train, images: Tensor, shares: Tensor, sizes: list[int]) -> It
 
 def mixed_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence([*numbers, 1]).generate_state(1)[0])
+
+
+def repeated_batches(
+    draw: Callable[[int], Iterator[Batch]], train: Train, uses: int, done: int
+) -> Iterator[Batch]:
+    """Pass over each block of batches several times. `draw` gives those after a number of them."""
+    block = max(1, IMAGES_REPEATED_TOGETHER // train.batch_size)
+    blocks_done, skipped = divmod(done, block * uses)
+    batches = draw(blocks_done * block)
+    blocks = (list(islice(batches, block)) * uses for _ in count())
+    return islice(chain.from_iterable(blocks), skipped, None)

@@ -1,5 +1,5 @@
 import pytest
-from conftest import backlog, do_task, write_study
+from conftest import backlog, content, do_task, stop_at, write_study
 from stand_ins import write_encoder
 
 from capsbench import InputError
@@ -9,9 +9,9 @@ from capsbench.store.trials import TrialStore
 
 @pytest.fixture
 def planned(tmp_path, data):
-    def plan(encoder="encoder"):
+    def plan(encoder="encoder", **train):
         load_encoder.cache_clear()
-        method = {"model": "dino", "encoder": encoder, "side": 32}
+        method = {"model": "dino", "encoder": encoder, "side": 28, "train": train}
         return backlog(write_study(tmp_path, {"dino": method})).tasks[0]
 
     write_encoder(tmp_path / "encoder")
@@ -40,3 +40,15 @@ def test_the_encoder_is_neither_changed_nor_stored(planned, tmp_path):
 def test_a_machine_that_cannot_get_the_weights_says_how_to_provide_them(planned):
     with pytest.raises(InputError, match="hf download nobody/nothing --local-dir"):
         planned("nobody/nothing")
+
+
+def test_the_encoder_sees_each_batch_once_and_a_resumed_trial_ends_the_same(planned, tmp_path):
+    task, calls = planned(steps=40, batch=100), []
+    load_encoder(str(tmp_path / "encoder")).module.register_forward_hook(
+        lambda _, images, __: calls.append(len(images[0]))
+    )
+    do_task(task, straight := TrialStore(tmp_path / "a"))
+    assert calls.count(100) == 6
+    stop_at(19, task, stopped := TrialStore(tmp_path / "b"))
+    do_task(task, stopped)
+    assert content(stopped, task) == content(straight, task)

@@ -16,6 +16,7 @@ from capsbench.models.unet_fast.network import convolution, upsampled
 WIDTH, DROPOUT = 64, 0.3
 # The features are taken at these shares of the encoder's depth.
 DEPTHS = (0.5, 0.75, 1)
+MOST_REMEMBERED_BYTES = 500_000_000
 
 
 class Encoder(NamedTuple):
@@ -84,6 +85,7 @@ class DinoNet(LogitNetwork):
             convolution(WIDTH, WIDTH),
             nn.Conv2d(WIDTH, classes, 1),
         )
+        self._remembered: dict[bytes, Tensor] = {}
         self.register_state_dict_post_hook(_leave_out_encoder)
         self.register_load_state_dict_pre_hook(_add_encoder)
 
@@ -93,7 +95,18 @@ class DinoNet(LogitNetwork):
         return self
 
     def logits(self, images: Tensor) -> list[Tensor]:
-        return [upsampled(self.head(self._features(images)).contiguous(), images.shape[2:])]
+        encode = self._remembered_features if self.training or self._remembered else self._features
+        return [upsampled(self.head(encode(images)).contiguous(), images.shape[2:])]
+
+    def _remembered_features(self, images: Tensor) -> Tensor:
+        """A training shows each batch several times, and the validation images too."""
+        key = hashlib.sha256(images.detach().float().cpu().numpy().tobytes()).digest()
+        if key not in self._remembered:
+            self._remembered[key] = self._features(images)
+        features = self._remembered[key]
+        while sum(each.nbytes for each in self._remembered.values()) > MOST_REMEMBERED_BYTES:
+            del self._remembered[next(iter(self._remembered))]
+        return features
 
     @torch.no_grad()
     def _features(self, images: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from capsbench.models.base import DERIVED, Model, Shape
 @dataclass(frozen=True)
 class Dino(Model):
     network = "DinoNet"
-    standard_lr, standard_steps, gains_from_bfloat16 = 2e-3, 200, True
+    standard_lr, standard_steps, gains_from_bfloat16 = 2e-3, 400, True
+    batch_uses = 8
 
     encoder: str = "facebook/dinov2-small"
     """A model's name on Hugging Face, or a folder."""
