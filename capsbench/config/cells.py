@@ -75,7 +75,12 @@ def _plain_cell(document: Section, grid_paths: list[Keys], finder: Finder) -> Ce
 
 
 def _require_fair_tuning(cell: Cell) -> None:
-    counts = {method.name: len(method.candidates) for method in cell.methods if method.candidates}
+    """A tool configures itself, so it need not be tuned."""
+    counts = {
+        method.name: len(method.candidates)
+        for method in cell.methods
+        if any(not isinstance(setup.model, Tool) for setup in method.candidates.values())
+    }
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
         cause = "must give every method the same number of candidates, so that the comparison is"

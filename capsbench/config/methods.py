@@ -111,6 +111,8 @@ def _teacher(document: Section, name: str, finder: Finder) -> Teacher:
             )
         chain.append(teacher)
     if len(chain) == 1:
+        if SELF in trained and name != SELF:
+            raise methods.error([SELF], "has the name that 'teacher' keeps for itself; rename it")
         return Teacher(SELF)
     return Teacher(chain[1], tuple(_read_candidates(document, chain[1], finder)[0].items()))
 

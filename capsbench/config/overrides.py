@@ -29,9 +29,7 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
         case ("methods", _):
             if override.get("model") not in (None, base.get("model")):
                 return base.keys() - {*METHOD_SECTIONS, "teacher"}
-            if override.get("layout") == "original":
-                return {"shape"}
-            alternatives = {"match", "widths"}
+            return _displaced_in_method(base, override)
         case ("groups" | "stages", _):
             alternatives = {"vary"}
         case (*_, "train"):
@@ -49,6 +47,17 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
         case (*_, "split", "test" | "validation"):
             alternatives = {"images", "patients"}
     return alternatives if any(override.get(key) for key in alternatives) else set()
+
+
+def _displaced_in_method(base: Section, override: Section) -> set[str]:
+    displaced = {"shape"} if override.get("layout") == "original" else set()
+    if override.get("match") or override.get("widths"):
+        displaced |= {"match", "widths"}
+    if override.get("loss") or override.get("step") not in (None, base.get("step")):
+        displaced |= {"step", "step_args"}
+    if override.get("step"):
+        displaced |= {"loss", "loss_args", "loss_takes", "loss_labels"}
+    return displaced
 
 
 def merge(base: Section, override: Section, path: Keys = ()) -> Section:

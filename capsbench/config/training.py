@@ -39,6 +39,12 @@ def read_train(
     if given.get("optimiser") not in (None, "adamw", "muon"):
         # Others add it to the gradient, where AdamW's number would be far too strong.
         values["weight_decay"] = 0.0
+    if ":" in str(given.get("optimiser")):
+        with given.locating(within):
+            cause = "does not reach this optimiser; put it in optimiser_args"
+            require(given.get("momentum") is None, "momentum", cause)
+            cause = "must not hold lr; set it for the method"
+            require("lr" not in subsection(given, "optimiser_args"), "optimiser_args", cause)
     defaults = _as_section(values, given.place)
     section = merge(defaults, _without_empty(given), ("train",))
     if "size" not in section and (given.get("spacing") or given.get("patch")):

@@ -23,7 +23,8 @@ def unlabelled_scans(dataset: Dataset) -> Dataset:
     entries, thumbnails = [*dataset.unlabelled, *_other_frames(dataset)], dict[str, Thumbnails]()
     surveys = survey_entries(entries, silently, thumbnails) if entries else []
     problems = [str(each) for each in surveys if not isinstance(each, Survey)]
-    names = scan_names([entry.files for entry in entries]) if entries else []
+    labelled = [case.files for case in dataset.cases]
+    names = scan_names([*labelled, *(entry.files for entry in entries)])[len(labelled) :]
     cases = [
         Case(name, entry, survey, dataset.labelling, entry.patient, is_labelled=False)
         for name, entry, survey in zip(names, entries, surveys, strict=True)
@@ -49,6 +50,11 @@ def _other_frames(dataset: Dataset) -> Iterator[Entry]:
     for first, *others in films.values():
         if all(entry.patient == first.patient for entry in others):
             listed = {entry.files.frame for entry in (first, *others)}
+            shared = {
+                name: value
+                for name, value in first.columns.items()
+                if all(entry.columns.get(name) == value for entry in others)
+            }
             for files in scans_in(first.files._replace(frame=None)):
                 if files.frame not in listed:
-                    yield replace(first, files=files, annotation=Annotation(()))
+                    yield replace(first, files=files, annotation=Annotation(()), columns=shared)

@@ -7,11 +7,10 @@ from operator import or_
 from typing import NamedTuple
 
 from capsbench.config.spec import Cell, FurtherTest
-from capsbench.data.cases import Case, Cases, Dataset
+from capsbench.data.cases import Cases, Dataset
 from capsbench.data.manifest import column_name
 from capsbench.data.splits.exposure import Exposure
 from capsbench.data.splits.folds import (
-    PARTS,
     Fold,
     marked_for_testing,
     split_dataset,
@@ -21,6 +20,7 @@ from capsbench.data.splits.settings import Split
 from capsbench.data.splits.subsets import Where, is_matching, matching
 from capsbench.data.unlabelled import unlabelled_scans
 from capsbench.errors import SettingError, require
+from capsbench.planning.unlabelled import unlabelled_cases
 
 
 class Design(NamedTuple):
@@ -44,7 +44,10 @@ class Designs:
         self._transfers = {(c.header.data, c.where, c.split, c.source): c for c in transfers}
         self._matching, self._split = cache(matching), cache(split_dataset)
         self._without_held_out = cache(_without_held_out)
-        self._with_further_test, self._unlabelled = cache(_with_further_test), cache(_unlabelled)
+        self._with_further_test, self._unlabelled = (
+            cache(_with_further_test),
+            cache(unlabelled_cases),
+        )
         self._usable_scans = cache(_usable_scans)
         setups = (
             s for cell in cells for method in cell.methods for s in method.candidates.values()
@@ -59,17 +62,18 @@ class Designs:
             with cell.document.locating((), "also_test", test.name):
                 tested_on = self.offered(test)
                 split = replace(with_column_folds(folds[0].dataset, cell.split), run_folds=None)
-                scans = self._scans(cell) if self._uses_unlabelled else None
+                has_scans = self._uses_unlabelled or self._datasets[cell.header.data].unlabelled
+                scans = self._scans(cell) if has_scans else None
                 folds = self._with_further_test(tuple(folds), tested_on, split, exposure, scans)
         parts = zip(folds, sources, own, strict=True)
         return [Design(fold, tested_on, source, own) for fold, source, own in parts]
 
     def unlabelled(self, cell: Cell, design: Design) -> Cases:
         """The images that a fold may learn from without their masks."""
-        return self._unlabelled(design.own, self._scans(cell))
+        return self._unlabelled(design.own, self._scans(cell), cell.split.column)
 
     def _scans(self, cell: Cell) -> Dataset:
-        return self._usable_scans(self._datasets[cell.header.data], cell.where, cell.split.column)
+        return self._usable_scans(self._datasets[cell.header.data], cell.where)
 
     def offered(self, test: FurtherTest) -> Dataset:
         """A further test set, before anyone is removed from it."""
@@ -133,21 +137,10 @@ def _without_held_out(source: Dataset, fold: Fold) -> Dataset:
     return Exposure.of(fold.dataset, fold.validation + fold.test).remove_from(source)
 
 
-def _usable_scans(dataset: Dataset, where: Where, column: str | None) -> Dataset:
-    """The unlabelled scans in the part of a dataset that a study uses, but for those held out."""
-
-    def is_held_out(case: Case) -> bool:
-        mark = case.columns.get(column_name(column or ""), "")
-        return PARTS.get(mark.lower()) in ("test", "validation")
-
+def _usable_scans(dataset: Dataset, where: Where) -> Dataset:
+    """The unlabelled scans in the part of a dataset that a study uses."""
     scans = unlabelled_scans(dataset)
-    return scans.subset(c for c in scans.cases if is_matching(c, where) and not is_held_out(c))
-
-
-def _unlabelled(fold: Fold, scans: Dataset) -> Cases:
-    others, training = _without_held_out(fold.dataset, fold).cases, set(fold.train)
-    left_out = (case.without_mask for case in others if case not in training and not case.is_blank)
-    return Cases([*left_out, *_without_held_out(scans, fold).cases])
+    return scans.subset(case for case in scans.cases if is_matching(case, where))
 
 
 def _require_same_task(other: Dataset, own: Dataset) -> None:
@@ -169,7 +162,7 @@ def _with_further_test(
 ) -> list[Fold]:
     """Give each fold a test set from `offered`, without anyone whom the study might train on.
 
-    `scans` are the unlabelled ones, if the study learns from them.
+    `scans` are the unlabelled ones, if the study might learn from them.
     """
     own = folds[0].dataset
 

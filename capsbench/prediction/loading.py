@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
 from capsbench.errors import InputError, SettingError
 from capsbench.files import Warn
 from capsbench.kernels.devices import proven_device
@@ -36,10 +38,17 @@ def load_ensemble(
     device = proven_device(needs_triton=False)
     with tempfile.TemporaryDirectory() as scratch, running(plugins, Path(scratch)):
         members = [
-            Member(TrainedModel.load(each, model, device), Evaluate(**trial.evaluate))
+            Member(_load(each, model, device), Evaluate(**trial.evaluate))
             for each, model, trial in zip(stored, models, trials, strict=True)
         ]
         yield Ensemble(members)
+
+
+def _load(stored: StoredModel, model: Model, device: torch.device) -> TrainedModel:
+    try:
+        return TrainedModel.load(stored, model, device)
+    except SettingError as error:
+        raise InputError(f"the {error}") from None
 
 
 def _code_folders(results: Results) -> list[Path]:

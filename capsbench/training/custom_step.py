@@ -15,18 +15,27 @@ IGNORED_LABEL = -100
 
 
 class UsersStep:
-    def __init__(self, settings: CustomStep, classes: int) -> None:
+    def __init__(self, settings: CustomStep, classes: int, network: nn.Module) -> None:
+        self._network, self._classes = getattr(network, "module", network), classes
         with loading(settings.plugin) as (self.function, self._args):
-            if inspect.isclass(self.function):
-                self.function, self._args = construct(self.function, self._args, classes), {}
+            if inspect.isclass(maker := self.function):
+                if not issubclass(maker, nn.Module):
+                    raise TypeError(
+                        "it must be a function, or a torch module, whose state is saved"
+                    )
+                wants_network = "network" in inspect.signature(maker).parameters
+                args = self._args | ({"network": self._network} if wants_network else {})
+                self.function, self._args = construct(maker, args, classes), {}
         called = getattr(self.function, "forward", self.function)
         self.parameters = inspect.signature(called).parameters
-        self._classes = classes
 
-    def __call__(self, network: nn.Module, images: Tensor, truth: Tensor, **offered: Any) -> Tensor:
+    def __call__(self, images: Tensor, truth: Tensor, **offered: Any) -> Tensor:
         """Of what is `offered`, the function gets only what it has parameters for."""
         labels = strongest(truth)[:, 0].long()
         labels = torch.where(labels == self._classes, IGNORED_LABEL, labels)
         wanted = {name: value for name, value in offered.items() if name in self.parameters}
-        module = getattr(network, "module", network)
-        return self.function(module, images, labels, **wanted, **self._args)
+        return self.function(self._network, images, labels, **wanted, **self._args)
+
+    @property
+    def state_names(self) -> list[str]:
+        return [*self.function.state_dict()] if isinstance(self.function, nn.Module) else []

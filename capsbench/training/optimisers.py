@@ -1,5 +1,6 @@
 """Optimisers, and the schedules of their learning rates. Ours read no value on the host."""
 
+import inspect
 import json
 import math
 import warnings
@@ -25,7 +26,8 @@ def named_parameters(network: nn.Module, loss: object = None) -> dict[str, nn.Pa
     """Under the names that the user's module gives them. Those of a loss begin with `loss.`."""
     named = dict(getattr(network, "module", network).named_parameters())
     if isinstance(loss, nn.Module):
-        named |= {LOSS_PREFIX + name: each for name, each in loss.named_parameters()}
+        own = set(named.values())
+        named |= {LOSS_PREFIX + name: p for name, p in loss.named_parameters() if p not in own}
     return named
 
 
@@ -68,7 +70,8 @@ def _optimiser(groups: list[dict[str, Any]], train: Train, lr: float, on_gpu: bo
     decay, momentum = train.weight_decay, train.momentum
     if isinstance(train.optimiser, Plugin):
         with loading(train.optimiser) as (maker, args):
-            return maker(groups, **{"lr": lr, **({"weight_decay": decay} if decay else {}), **args})
+            takes_decay = decay or "weight_decay" in inspect.signature(maker).parameters
+            return maker(groups, lr=lr, **({"weight_decay": decay} if takes_decay else {}) | args)
     if train.optimiser == "sgd":
         sgd = SGD(groups, lr, momentum, weight_decay=decay, nesterov=True, fused=True)
         # The fused update fails if one parameter gets its first gradient later than another.
@@ -81,6 +84,12 @@ def _optimiser(groups: list[dict[str, Any]], train: Train, lr: float, on_gpu: bo
     adam = {"adam": Adam, "adamw": AdamW, "muon": Muon}[train.optimiser]
     betas = (float(momentum), 0.999)
     return adam(groups, lr, betas, weight_decay=decay, fused=True, capturable=on_gpu)
+
+
+def needs_closure(optimiser: Optimizer) -> bool:
+    """Some, such as L-BFGS, look at the loss several times in a step."""
+    closure = inspect.signature(type(optimiser).step).parameters.get("closure")
+    return bool(closure and closure.default is inspect.Parameter.empty)
 
 
 def set_rates(optimiser: Optimizer, share: Tensor) -> None:

@@ -3,6 +3,7 @@
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import cache
 
 import torch
@@ -24,6 +25,7 @@ from capsbench.training.custom_step import UsersStep
 from capsbench.training.optimisers import (
     build_optimiser,
     named_parameters,
+    needs_closure,
     rate_scales,
     users_state,
 )
@@ -88,12 +90,18 @@ def tried_step(
 
     def run(_: object) -> list[str]:
         nonlocal takes_unlabelled
-        function, network = UsersStep(step, classes), model.without_weights.build(classes)
+        function = UsersStep(step, classes, model.without_weights.build(classes))
+        state_names = function.state_names
         images, others = torch.rand(2, BATCH, model.channels, *shape)
         truth = one_hot(torch.randint(classes, (BATCH, 1, *shape)), classes)
-        loss = function(network, images, truth, progress=torch.tensor(0.5), unlabelled=others)
+        loss = function(images, truth, progress=torch.tensor(0.5), unlabelled=others)
         if not (isinstance(loss, torch.Tensor) and loss.ndim == 0 and loss.requires_grad):
             raise ValueError("it must return one number, as a tensor with a gradient")
+        if function.state_names != state_names:
+            raise ValueError(
+                "it must make its modules and buffers in its constructor, so that a trial can "
+                "resume. To copy the network there, give the constructor the parameter 'network'"
+            )
         takes_unlabelled = "unlabelled" in function.parameters
         return [fingerprint([loss])]
 
@@ -107,7 +115,12 @@ def try_optimiser(train: Train, loss: Loss, model: Model, classes: int) -> int:
     plugins = _plugins(model, loss)
     with Importer(plugins).installed() if plugins else nullcontext():
         network = model.without_weights.build(classes)
-        named = named_parameters(network, getattr(build_loss(loss, classes), "function", None))
+        function = getattr(build_loss(loss, classes, network), "function", None)
+    named = named_parameters(network, function)
+    for pattern, scale in (train.lr_scale or {}).items():
+        matched = [each for name, each in named.items() if fnmatchcase(name, pattern)]
+        cause = f"has the pattern '{pattern}', whose parameters the model itself keeps frozen"
+        require(not (scale and matched) or any(p.requires_grad for p in matched), "lr_scale", cause)
     scales = dict(zip(named, rate_scales([*named], train.lr_scale or {}), strict=True))
     require(any(scales.values()), "lr_scale", "freezes every parameter")
     own = named_parameters(network)
@@ -119,7 +132,10 @@ def try_optimiser(train: Train, loss: Loss, model: Model, classes: int) -> int:
             optimiser = build_optimiser(named, train, 1e-3)
             for parameter in named.values():
                 parameter.grad = torch.ones_like(parameter) if parameter.requires_grad else None
-            optimiser.step(lambda: 0.0)
+            if needs_closure(optimiser):
+                optimiser.step(lambda: 0.0)
+            else:
+                optimiser.step()
             # It must be possible to save it.
             users_state(optimiser)
     return frozen

@@ -21,10 +21,12 @@ from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Loss, Train
 
 
-def build_loss(loss: Loss, classes: int) -> HeadLoss | UsersLoss | UsersStep:
+def build_loss(loss: Loss, classes: int, network: nn.Module) -> HeadLoss | UsersLoss | UsersStep:
     if isinstance(loss, str):
         return LOSSES[loss]
-    return UsersStep(loss, classes) if isinstance(loss, CustomStep) else UsersLoss(loss, classes)
+    if isinstance(loss, CustomStep):
+        return UsersStep(loss, classes, network)
+    return UsersLoss(loss, classes)
 
 
 class Step:
@@ -42,7 +44,8 @@ class Step:
     ) -> None:
         device, frames = examples.device, examples.count
         self._segmenter, self._group, self._average = segmenter, group, average
-        self._loss, self._classes = build_loss(loss, examples.classes), examples.classes
+        self._classes = examples.classes
+        self._loss = build_loss(loss, examples.classes, segmenter.network)
         function = getattr(self._loss, "function", None)
         self._loss_module = function.to(device) if isinstance(function, nn.Module) else nn.Module()
         self._total_steps, self._clip_norm = train.total_steps(frames), train.clip_norm
@@ -50,6 +53,7 @@ class Step:
         named = optimisers.named_parameters(segmenter.network, self._loss_module)
         self._optimiser = optimisers.build_optimiser(named, train, lr)
         self._parameters, self._is_users = [*named.values()], isinstance(train.optimiser, Plugin)
+        self._needs_closure = optimisers.needs_closure(self._optimiser)
         is_ours = isinstance(loss, str) and not self._is_users
         self._replayed: Replayed[None] = Replayed(
             segmenter.replayable and is_ours and group.size == 1
@@ -66,11 +70,10 @@ class Step:
             optimisers.set_rates(self._optimiser, self._schedule(self._steps))
         losses: list[Tensor] = []
         backward: Callable[[], Any] = partial(self._backward, batch, losses)
-        if self._is_users:
-            # Some, such as L-BFGS, look at the loss several times in a step.
+        backward()
+        if self._needs_closure:
             self._optimiser.step(backward)
         else:
-            backward()
             self._optimiser.step()
         if self._average:
             self._average.update(self._steps)
@@ -108,10 +111,10 @@ class Step:
         standardise = self._segmenter.normaliser.standardise
         offered = {
             "progress": self._steps / self._total_steps,
-            "unlabelled": standardise(unlabelled[0]) if unlabelled else None,
+            "unlabelled": standardise(unlabelled[0] if unlabelled else images),
         }
         with self._segmenter.autocast():
-            loss = self._loss(self._segmenter.network, standardise(images), truth, **offered)
+            loss = self._loss(standardise(images), truth, **offered)
         return loss * self._group.share_of(len(batch[0]))
 
     def _changed(self) -> list[Tensor]:

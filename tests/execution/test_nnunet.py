@@ -22,8 +22,9 @@ def test_it_gets_no_test_mask_is_scored_like_any_method_and_can_teach(tmp_path, 
     results = run_in_process(write_study(tmp_path, methods, split=SCARCE, baseline="nn"))
     assert results.folds.filter(method="nn")["dice"].min() == 1
     assert "nn is nnU-Net 2.0 (2d), trained for 2 epochs of 250 steps" in report_text(results)
+    assert "come from elsewhere" not in report_text(results)
     assert not backlog(tmp_path / "study.yaml").tasks
-    with pytest.raises(InputError, match="nnU-Net"):
+    with pytest.raises(InputError, match="nn: has no trained network"):
         predict(results, tmp_path / "data", tmp_path / "new", "nn")
 
 

@@ -1,5 +1,7 @@
 """Which images count as unlabelled, and how a method learns from them."""
 
+import shutil
+
 import numpy as np
 import pytest
 from conftest import (
@@ -96,6 +98,35 @@ def test_a_manifests_unlabelled_rows_count_unless_their_patient_is_held_out(tmp_
             manifest.write(f"images/bare_{patient}.png,unlabelled,{patient}\n")
     assert unlabelled_names(path) == {"bare_p2", "bare_new"}
     assert summarise(examined(data))["unlabelled"] == 4
+
+
+def test_a_test_patients_unlabelled_image_may_not_reach_training_as_a_copy(tmp_path, data):
+    path = scarce_study(tmp_path, net={"teacher": "self"})
+    (split,) = backlog(path).plan.splits
+    left_out = next(n for n, p in split.unlabelled.items() if p not in split.train.values())
+
+    def add_copy_for_p0(name):
+        shutil.copy(data / f"images/{name}.png", data / f"images/copy_{name}.png")
+        with (data / "manifest.csv").open("a") as manifest:
+            manifest.write(f"images/copy_{name}.png,unlabelled,p0\n")
+
+    add_copy_for_p0(left_out)
+    assert split.unlabelled[left_out] not in backlog(path).plan.splits[0].unlabelled.values()
+    add_copy_for_p0(next(iter(split.train)))
+    with pytest.raises(InputError, match="is trained on, but shares an id or an image"):
+        backlog(path)
+
+
+def test_the_splits_column_holds_for_unlabelled_rows(tmp_path, data):
+    head, *rows = (data / "manifest.csv").read_text().splitlines()
+    rows = [f"{row},{int(row[-1]) % 3}" for row in rows]
+    for number, (patient, part) in enumerate([("x", 0), ("x", ""), ("y", 1), ("z", "test")]):
+        save(data / f"images/bare{number}.png", ring(9000 + number)[0])
+        rows.append(f"images/bare{number}.png,unlabelled,{patient},{part}")
+    (data / "manifest.csv").write_text("\n".join([f"{head},part", *rows]))
+    split = {"column": "part", "run_folds": [0]}
+    path = write_study(tmp_path, {"net": NET | {"teacher": "self"}}, split=split)
+    assert unlabelled_names(path) == {"bare2"}
 
 
 def test_the_other_frames_of_a_training_patients_film_are_unlabelled(tmp_path):

@@ -9,6 +9,7 @@ from capsbench import InputError
 from capsbench.store.trials import TrialStore
 
 OWN_CODE = """\
+import copy
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -41,6 +42,31 @@ def slope(network, images, labels, steepness=1):
 def consistent(network, images, labels, progress, unlabelled):
     gap = network(unlabelled) - network(unlabelled + 0.1 * torch.randn_like(unlabelled))
     return F.cross_entropy(network(images), labels) + progress * gap.square().mean()
+
+class MeanTeacher(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.teacher = copy.deepcopy(network).requires_grad_(False)
+
+    def forward(self, network, images, labels, unlabelled):
+        for mean, now in zip(self.teacher.parameters(), network.parameters()):
+            mean.lerp_(now.detach(), 0.1)
+        gap = F.mse_loss(network(unlabelled), self.teacher(unlabelled))
+        return F.cross_entropy(network(images), labels) + gap
+
+class Lazy(nn.Module):
+    def forward(self, network, images, labels):
+        self.teacher = copy.deepcopy(network)
+        return F.cross_entropy(network(images), labels)
+
+class Signs(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+
+    def step(self):
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.data -= group["lr"] * parameter.grad.sign()
 
 def forgetful(network, images, labels):
     F.cross_entropy(network(images), labels)
@@ -83,6 +109,22 @@ def test_a_users_step_and_optimiser_are_followed(fall):
     assert fall(optimiser_args={"maximize": True}) == pytest.approx([-0.2, -0.2], rel=1e-4)
 
 
+def test_an_optimiser_needs_no_closure_and_gets_a_decay_of_zero(fall):
+    assert fall(steepness=5, optimiser="own:Signs") == pytest.approx([0.2, 0.2], rel=1e-4)
+    assert fall(optimiser="torch.optim:AdamW") == pytest.approx([0.2, 0.2], rel=1e-4)
+
+
+def test_without_unlabelled_images_a_step_gets_the_labelled_ones(planned, tmp_path):
+    path = write_study(tmp_path, {"net": {"model": "own:Net", "step": "own:consistent"}})
+    assert run_in_process(path).folds["unlabelled_frames"].max() == 0
+
+
+def test_a_variant_replaces_a_step_with_its_arguments(planned, tmp_path):
+    net = {"model": "own:Net", "step": "own:slope", "step_args": {"steepness": 2}}
+    group = {"vary": [{"step": "own:consistent"}, {"loss": "dice_ce"}]}
+    assert len(backlog(write_study(tmp_path, {"net": net}, groups={"g": group})).trials) == 3
+
+
 def test_the_longest_pattern_gives_a_parameter_its_rate(fall):
     assert fall(lr_scale={"*": 2, "encoder.*": 0.1}) == pytest.approx([0.02, 0.4], rel=1e-4)
     assert fall(lr_scale={"encoder.*": 0}) == pytest.approx([0, 0.2], rel=1e-4)
@@ -116,10 +158,11 @@ def test_a_loss_learns_its_own_parameters(planned, tmp_path):
     [
         {"loss": "own:Weighted", "train": {"ema": 0.9, "clip_norm": 1, "lr_scale": {"head.*": 3}}},
         {"step": "own:consistent", "train": {"optimiser": "torch.optim:NAdam"}},
+        {"step": "own:MeanTeacher"},
         {"train": {"optimiser": "torch.optim:LBFGS", "optimiser_args": {"max_iter": 2}}},
         {"model": "unet_fast", "widths": [2, 2], "teacher": "self"},
     ],
-    ids=["average", "step", "lbfgs", "self-taught"],
+    ids=["average", "step", "mean teacher", "lbfgs", "self-taught"],
 )
 def test_a_resumed_trial_ends_bit_for_bit(planned, tmp_path, method):
     (task,) = planned(**method).tasks
@@ -150,6 +193,9 @@ def test_they_can_be_varied_and_tuned(planned, tmp_path):
         ({"train": {"lr_scale": {"*": 0}}}, "freezes every parameter"),
         ({"train": {"optimiser": "torch.optim:SGD", "optimiser_args": {"beta": 1}}}, "beta"),
         ({"train": {"optimiser": "adam", "optimiser_args": {"eps": 1}}}, "optimiser_args"),
+        ({"train": {"optimiser": "torch.optim:SGD", "momentum": 0.9}}, "put it in optimiser_args"),
+        ({"train": DESCENT | {"optimiser_args": {"lr": 1}}}, "must not hold lr"),
+        ({"step": "own:Lazy"}, "in its constructor"),
         ({"step": "own:forgetful"}, "must return one number"),
         ({"step": "own:slope", "loss": "dice_ce"}, "keep one"),
         ({"step": "own:consistent", "teacher": "self"}, "keep one"),

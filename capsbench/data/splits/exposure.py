@@ -39,8 +39,9 @@ def _same_people(first: Dataset, second: Dataset) -> dict[str, set[str]]:
     first_ids, second_ids = _dicom_ids(first), _dicom_ids(second)
     challenge_sets = {first.challenge_set, second.challenge_set}
     # In these cases each dataset numbers its own people, so an equal name means nothing.
-    names_are_local = (None not in challenge_sets and len(challenge_sets) == 2) or (
-        _is_numbered(first, first_ids) and _is_numbered(second, second_ids)
+    names_are_local = first.path != second.path and (
+        (None not in challenge_sets and len(challenge_sets) == 2)
+        or (_is_numbered(first, first_ids) and _is_numbered(second, second_ids))
     )
 
     def marks(case: Case, dicom_ids: dict[Case, str]) -> Iterator[str]:

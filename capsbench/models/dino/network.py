@@ -44,9 +44,10 @@ def load_encoder(location: str) -> Encoder:
     except Exception as error:
         raise SettingError(
             "encoder",
-            f"'{location}' cannot be loaded on this machine ({first_line(error)}). Without "
-            f"internet, run 'hf download {location} --local-dir FOLDER' elsewhere, copy that "
-            "folder to the same path on each node, and give it as the encoder",
+            f"'{location}' cannot be loaded on this machine ({first_line(error)}). If it is a "
+            f"model's name and there is no internet, run 'hf download {location} --local-dir "
+            "FOLDER' elsewhere, copy that folder to the same path on each node, and give it as "
+            "the encoder",
         ) from None
     cause = f"'{location}' is not a vision transformer, such as facebook/dinov2-small"
     require(isinstance(getattr(module.config, "patch_size", None), int), "encoder", cause)

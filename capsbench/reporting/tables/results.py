@@ -123,7 +123,10 @@ def trial_table(analysis: Analysis, part: Part) -> Table:
     rows = []
     for cell in part.cells:
         for trial in analysis.cells[cell].trials:
-            name = joined(analysis.label(cell, trial.method), trial.candidate)
+            label = analysis.label(cell, trial.method)
+            name = joined(
+                f"teacher of {label}" if trial.role == "teacher" else label, trial.candidate
+            )
             state = "failed" if trial.failure else "to run"
             if trial.finished:
                 state = "finished"

@@ -40,7 +40,9 @@ def findings(analysis: Analysis) -> Iterator[str]:
     for part in analysis.parts:
         for sentence in _part_findings(analysis, part):
             yield joined(part.name, sentence, separator=": ")
-    if outside := listed(t.method for _, t in analysis.plan.entries() if t.params is None):
+    if outside := listed(
+        t.method for _, t in analysis.plan.entries() if "predictions" in t.settings
+    ):
         yield (
             f"The masks of {outside} come from elsewhere, so capsbench cannot check that the test "
             "patients were kept out of their training."

@@ -147,6 +147,8 @@ def _settings(trial: PlannedTrial) -> dict[str, Any]:
     train = dict(vars(Train.of(stored)))
     custom = stored.get("augment", {}).get("custom") or {}
     augment = vars(train.pop("augment")) | {"custom": custom.get("target")}
+    if isinstance(optimiser := stored.get("optimiser"), dict):
+        train |= {"momentum": None, "optimiser_args": optimiser.get("args")}
     return (
         {"recipe": trial.recipe}
         | {
