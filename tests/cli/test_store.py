@@ -126,7 +126,8 @@ def test_predict_prefers_a_complete_method_to_one_with_a_lucky_fold(study, tmp_p
 def test_sizes_are_tuned_against_the_full_size_labels(study):
     sizes = "{train.size: [4, 24]}"
     path = study(
-        f"tune: {{capsnet: {sizes}, unet: {sizes}}}",
+        f"tune: {{capsnet: {sizes}, unet: {sizes}}}\n"
+        "evaluate: {mirror: false, largest_component: false}",
         split=ONE_FOLD,
         capsnet="{model: unet_res, widths: [3, 3], lr: 3e-2}",
         unet=SMALL_UNET,
@@ -136,7 +137,7 @@ def test_sizes_are_tuned_against_the_full_size_labels(study):
     cli("predict", "runs/demo", "data", "--method", choice.method, "--to", "new")
     cli("score", "new", "--data", "data", "--to", "scores.parquet")
     validating = pl.col("frame").is_in(list(plan.splits[0].validation))
-    scores = pl.read_parquet("scores.parquet").filter(validating)
+    scores = pl.read_parquet("scores.parquet").filter(validating, pl.col("class") != "vessel")
     assert choice.validation_dice[choice.chosen] == pytest.approx(scores["dice"].mean())
 
 

@@ -22,6 +22,7 @@ from capsbench.execution.private import start_ray
 from capsbench.execution.runner import Request, Runner
 from capsbench.models.matwo.settings import Matwo
 from capsbench.prediction.ensemble import Member
+from capsbench.prediction.postprocess import Evaluate
 from capsbench.prediction.trained import TrainedModel
 from capsbench.store.trials import TrialFolder, TrialStore
 from clusters import run_folders, sockets_of, until, wait_until_ended
@@ -59,7 +60,8 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     )
     image, truth = (np.array(Image.open(data / kind / "p0_0.png")) for kind in ("images", "masks"))
     mask = np.load(trial / f"masks-{row['evaluation']}.npz")["arr_0"]
-    assert np.array_equal(segment([image.astype("f4") / 255], [Member(trained)])[0], mask)
+    tested = Member(trained, Evaluate(mirror="horizontal", largest_component=True))
+    assert np.array_equal(segment([image.astype("f4") / 255], [tested])[0], mask)
     found, true = mask == 1, truth == 1
     assert row["dice"] == pytest.approx(2 * (found & true).sum() / (found.sum() + true.sum()))
 
