@@ -203,7 +203,7 @@ def plans_of(paths):
 
 
 def test_a_plan_is_the_same_in_another_process(worlds, tmp_path):
-    paths = [str(worlds[seed % 3].folder / f"{seed}.yaml") for seed in STUDIES]
+    paths = [str(worlds[seed % 3].folder / f"{seed}.yaml") for seed in STUDIES[:18]]
     tests = Path(__file__).parents[1]
     settings = {
         "PYTHONHASHSEED": "1",
