@@ -2,7 +2,7 @@
 # compared with one that gets about the same processor time, and no teacher.
 #
 #   capsbench run studies/few-labels.yaml --data camus=PATH --data hc18=PATH --data breast=PATH
-#       108 trials, about 40 minutes on 2 cores. It needs: pip install 'capsbench[dino]'
+#       108 trials, about 30 minutes on 2 cores. It needs: pip install 'capsbench[dino]'
 name: few-labels
 datasets:
   camus: {split: {images: 4, test: {patients: 20}}}
