@@ -60,7 +60,7 @@ def test_a_run_trains_only_what_is_missing(study, data, tmp_path):
     )
     image, truth = (np.array(Image.open(data / kind / "p0_0.png")) for kind in ("images", "masks"))
     mask = np.load(trial / f"masks-{row['evaluation']}.npz")["arr_0"]
-    tested = Member(trained, Evaluate(mirror="horizontal", largest_component=True))
+    tested = Member(trained, Evaluate(mirror="horizontal"))
     assert np.array_equal(segment([image.astype("f4") / 255], [tested])[0], mask)
     found, true = mask == 1, truth == 1
     assert row["dice"] == pytest.approx(2 * (found & true).sum() / (found.sum() + true.sum()))

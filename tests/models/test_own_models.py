@@ -219,7 +219,7 @@ def test_score_and_a_study_agree_on_another_tools_masks(study, data, shifted, tm
     )
     listed = results.frames.filter(method="capsnet", fold=1).select(scores.columns)
     assert len(listed) == 18 and listed.sort("frame", "class").equals(
-        scores.filter(pl.col("patient").is_in(set(listed["patient"])))
+        scores.filter(pl.col("patient").is_in(set(listed["patient"]))).sort("frame", "class")
     )
     assert "The masks of capsnet come from elsewhere" in report_text(results)
     assert "<img" in capsbench.report(results, pictures=True).render("html")
