@@ -78,7 +78,8 @@ def _rules(
         {p: [stems[p], *shortened_stems(stems[p])] for p in masks},
     )
     # A mask is alone in a folder with its image.
-    yield {p: [None] for p in images if places[p]}, {p: [None] for p in masks}
+    is_one_case = len(images) == len(masks) == 1 and masks[0].parent in images[0].parents
+    yield {p: [None] for p in images if places[p] or is_one_case}, {p: [None] for p in masks}
 
 
 def _varying_parts(names: dict[Path, Words]) -> Keys:
