@@ -105,7 +105,7 @@ def tried_step(
         takes_unlabelled = "unlabelled" in function.parameters
         return [fingerprint([loss])]
 
-    plugin = traced("step", finder, [*_plugins(model), step.plugin], run).plugin
+    plugin = traced("step", finder, _plugins(model, step), run).plugin
     return CustomStep(plugin, takes_unlabelled)
 
 

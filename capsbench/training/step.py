@@ -68,9 +68,8 @@ class Step:
     def _run(self, *batch: Tensor) -> None:
         if self._schedule:
             optimisers.set_rates(self._optimiser, self._schedule(self._steps))
-        losses: list[Tensor] = []
-        backward: Callable[[], Any] = partial(self._backward, batch, losses)
-        backward()
+        backward: Callable[[], Any] = partial(self._backward, batch)
+        loss = backward()
         if self._needs_closure:
             self._optimiser.step(backward)
         else:
@@ -78,10 +77,10 @@ class Step:
         if self._average:
             self._average.update(self._steps)
         self._steps += 1
-        self._loss_sum += losses[0]
+        self._loss_sum += loss
 
     @torch.enable_grad()
-    def _backward(self, batch: tuple[Tensor, ...], losses: list[Tensor]) -> Tensor:
+    def _backward(self, batch: tuple[Tensor, ...]) -> Tensor:
         # The optimiser's own `zero_grad` takes 2% of a small network's step.
         for parameter in self._parameters:
             parameter.grad = None
@@ -94,8 +93,7 @@ class Step:
             self._group.sum_gradients(partial_sums)
         if self._clip_norm:
             nn.utils.clip_grad_norm_(self._parameters, self._clip_norm)
-        losses.append(self._group.summed(loss.detach()) if is_shared_out else loss.detach())
-        return losses[-1]
+        return self._group.summed(loss.detach()) if is_shared_out else loss.detach()
 
     def _batch_loss(self, images: Tensor, truth: Tensor) -> Tensor:
         assert not isinstance(self._loss, UsersStep)
