@@ -6,6 +6,8 @@ from conftest import backlog, content, do_task, run_in_process, stop_at, write_s
 from safetensors.torch import load
 
 from capsbench import InputError
+from capsbench.config.reader import read_study
+from capsbench.execution.cluster.submit import _plugins
 from capsbench.store.trials import TrialStore
 
 OWN_CODE = """\
@@ -210,3 +212,9 @@ def test_a_models_own_optimiser_is_not_passed_over_in_silence(planned):
     (warning,) = planned(model="own:Lightning").plan.warnings
     assert "configure_optimizers, which capsbench does not call" in warning
     assert not planned(model="own:Lightning", train=DESCENT).plan.warnings
+
+
+def test_a_submitted_job_takes_the_users_optimiser_along(planned, tmp_path):
+    net = {"model": "unet_fast", "widths": [2, 2], "train": {"optimiser": "own:Signs"}}
+    study = read_study(write_study(tmp_path, {"net": net}), {}, None)
+    assert [plugin.target for plugin in _plugins(study)] == ["own:Signs"]

@@ -86,5 +86,5 @@ def _plugins(study: Study) -> set[Plugin]:
         trains = filter(None, (setup.train, setup.source_train, setup.fine_train))
         model = getattr(setup.model, "target", setup.model)
         plugins |= {getattr(part, "plugin", None) for part in (model, setup.loss)}
-        plugins |= {train.augment.custom for train in trains}
+        plugins |= {plugin for train in trains for plugin in train.plugins}
     return set(filter(None, plugins))
