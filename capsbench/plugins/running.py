@@ -162,13 +162,23 @@ def _set_variables(values: Mapping[str, str | None]) -> dict[str, str | None]:
     return before
 
 
+def _installed_importer() -> Importer | None:
+    return next((each for each in sys.meta_path if isinstance(each, Importer)), None)
+
+
+def users_modules() -> list[ModuleType]:
+    """Those that are loaded in the present `running` block."""
+    importer = _installed_importer()
+    return [sys.modules[name] for name in sorted(importer.imported())] if importer else []
+
+
 @contextmanager
 def loading(plugin: Plugin) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Import a plug-in's class or function, and give it with its arguments.
 
     Outside `running`, the plug-in's modules and variables last only for this block.
     """
-    importer = next((each for each in sys.meta_path if isinstance(each, Importer)), None)
+    importer = _installed_importer()
     if importer is None:
         with Importer([plugin]).installed(), loading(plugin) as loaded:
             yield loaded

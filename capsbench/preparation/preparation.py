@@ -66,12 +66,12 @@ class Preparation:
 
         A slice may have several scores, (classes, height, width) each, which are added up.
         """
-        plane = geometry.plane
+        plane, device = geometry.plane, self.normaliser.mean.device
         # Made at once, since slices that are kept between large passing tensors split up the heap.
-        mask = torch.empty(geometry.slices, 1, *plane, dtype=torch.uint8)
+        mask = torch.empty(geometry.slices, 1, *plane, dtype=torch.uint8, device=device)
         for number, parts in enumerate(scores):
             mask[number] = strongest_at(partial(resized_sum, parts, plane), len(parts[0]), plane)
-        return mask.numpy().reshape(geometry.shape)
+        return mask.cpu().numpy().reshape(geometry.shape)
 
     def as_json(self) -> dict[str, Any]:
         """All but the normaliser's tensors, which are stored among the weights."""

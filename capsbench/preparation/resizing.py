@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
-from typing import Any
 
 import numpy as np
 import torch
@@ -76,21 +75,18 @@ def one_hot(labels: Tensor, classes: int, kind: torch.dtype = torch.float32) -> 
     return (labels == numbers.view(-1, *[1] * (labels.ndim - 2))).to(kind)
 
 
-def with_array_library(*tensors: Tensor) -> tuple[Any, ...]:
-    """A library, and the tensors as its arrays. On a CPU, NumPy compares several times faster."""
-    return (np, *(t.numpy(force=True) for t in tensors)) if tensors[0].is_cpu else (torch, *tensors)
-
-
 def strongest(scores: Tensor) -> Tensor:
     """The first class with the highest score; on a CPU, many times faster than `argmax`."""
-    library, planes = with_array_library(scores)
+    if not scores.is_cpu:
+        return scores.argmax(1, keepdim=True).to(torch.uint8)
+    planes = scores.numpy(force=True)
     best = planes[:, :1]
-    labels = library.zeros_like(best, dtype=library.uint8)
+    labels = np.zeros_like(best, np.uint8)
     for number in range(1, planes.shape[1]):
         plane = planes[:, number : number + 1]
-        labels = library.maximum(labels, (plane > best).view(library.uint8) * number)
-        best = library.maximum(best, plane)
-    return torch.as_tensor(labels)
+        labels = np.maximum(labels, (plane > best).view(np.uint8) * number)
+        best = np.maximum(best, plane)
+    return torch.from_numpy(labels)
 
 
 def strongest_at(resized: Callable[[slice], Tensor], classes: int, shape: Sequence[int]) -> Tensor:

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsbench.kernels.transfer import upload
+
 # As in nnU-Net, a window counts most at its centre. This is the deviation, as a share of its side.
 GAUSSIAN_WIDTH = 1 / 8
 OVERLAPS = {2: 0.5, 3: 0.25}
@@ -61,25 +63,30 @@ def sliding_window_scores(
     """Class scores for each of a scan's slices in turn, (classes, height, width).
 
     Only one layer of windows is held, so memory does not grow with the number of slices.
+    All of it is on the device of `background`.
     """
+    slices = upload(slices, background.device)
     depth, height, width = sides = (1, *patch)[-3:]
     shape = (len(slices), *slices.shape[2:])
     pads = list(map(padding, shape, sides))
     if any(map(any, pads)):
-        fill = background[: slices.shape[1]].to(slices)
+        fill = background[: slices.shape[1]]
         slices = F.pad(slices - fill, [*pads[2], *pads[1], 0, 0, *pads[0]]) + fill
     padded = (len(slices), *slices.shape[2:])
     overlap = OVERLAPS[len(patch)] if overlaps else 0
     counts = [window_count(*pair, overlap) for pair in zip(padded, sides, strict=True)]
     axes = map(windows_along, padded, sides, counts)
-    layers, rows, columns = (list(zip(at[:, 0].tolist(), w, strict=True)) for at, w in axes)
+    layers, rows, columns = (
+        list(zip(places[:, 0].tolist(), upload(weights, slices.device), strict=True))
+        for places, weights in axes
+    )
 
     def window(z: int, y: int, x: int) -> Tensor:
         column = slices[:, :, y : y + height, x : x + width]
         if len(patch) == 3:
             return column[z : z + depth].transpose(0, 1)
-        neighbours = torch.arange(z - context, z + context + 1).clamp(0, len(slices) - 1)
-        return column[neighbours].flatten(0, 1)
+        numbers = range(z - context, z + context + 1)
+        return torch.cat([column[min(max(number, 0), len(slices) - 1)] for number in numbers])
 
     inputs = (window(z, y, x) for (z, _), (y, _), (x, _) in product(layers, rows, columns))
     scores = batched_scores(inputs, score, max(1, VOXELS_AT_ONCE // math.prod(patch)))
@@ -96,7 +103,7 @@ def sliding_window_scores(
             if layer is None:
                 layer = found.new_zeros(len(found), depth, *padded[1:])
             weights = across[:, None, None] * down[:, None] * along
-            layer[..., y : y + height, x : x + width].addcmul_(found, weights.to(found))
+            layer[..., y : y + height, x : x + width].addcmul_(found, weights)
         assert layer is not None
         for number, earlier in enumerate(pending):
             layer[:, number] += earlier

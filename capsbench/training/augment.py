@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsbench.kernels.transfer import upload
 from capsbench.preparation.cases import FULL_SHARE
-from capsbench.preparation.resizing import with_array_library
 from capsbench.training.settings import Augment
 
 ELASTIC_CELLS, SHADING_CELLS = 4, 3
@@ -107,22 +107,21 @@ class Augmenter:
 
     def _grid(self, transforms: Tensor) -> Tensor:
         """Where each pixel comes from, as x, y and z from -1 to 1."""
-        settings, dims = self._settings, len(self._shape)
-        sides, given = (
-            transforms.new_tensor(s[::-1]) for s in (self._shape, self._images.shape[2:])
-        )
+        settings, dims, device = self._settings, len(self._shape), self._images.device
+        shapes = torch.tensor([self._shape[::-1], self._images.shape[:1:-1]], dtype=torch.float32)
+        transforms, (sides, given) = upload(transforms, device), upload(shapes, device)
         # How far each axis moves, for a move by the wanted part's own side.
         reach = (sides / given)[:, None]
         is_free = torch.ones_like(sides)
         if self._cutout and self._cutout.keeps_slices:
-            is_free[2:] = 0
+            is_free[2:].zero_()
         if self._cutout or len(set(self._shape)) > 1:
             transforms = transforms * sides / given[:, None]
         if settings.scale:
             zoom = self._uniform(2, 1).mean(1, keepdim=True) + STRETCH * self._uniform(1, dims)
             transforms = transforms * (math.log1p(settings.scale) * zoom * is_free).exp()
         grid, *others = (
-            torch.linspace(1 / side - 1, 1 - 1 / side, side, device=transforms.device)
+            torch.linspace(1 / side - 1, 1 - 1 / side, side, device=device)
             * transforms[:, :, column, None]
             for column, side in enumerate(self._shape[::-1])
         )
@@ -146,9 +145,12 @@ class Augmenter:
             # About each image's own range, so that any scale of grey levels will do.
             low = images.amin(axes, keepdim=True)
             spread = (images.amax(axes, keepdim=True) - low).clamp(min=1e-12)
-            library, levels = with_array_library(images.sub_(low).div_(spread).clamp_(min=1e-12))
-            # Powers of 2 are three times as quick as those of e.
-            library.log2(levels, out=levels)
+            images.sub_(low).div_(spread).clamp_(min=1e-12)
+            # Powers of 2 are three times as quick as those of e, and NumPy's are the quickest.
+            if images.is_cpu:
+                np.log2(images.numpy(), out=images.numpy())
+            else:
+                images.log2_()
             images.mul_(self._factor(settings.gamma)).exp2_().mul_(spread).add_(low)
         if settings.gain:
             images *= self._factor(settings.gain)

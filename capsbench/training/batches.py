@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsbench.kernels.transfer import upload
 from capsbench.preparation.cases import CaseFormat, PreparedCase
 from capsbench.preparation.normalising import Normaliser
 from capsbench.preparation.resizing import one_hot, strongest
@@ -20,6 +21,8 @@ from capsbench.training.settings import Train
 PIXELS_AUGMENTED_AT_ONCE = 64 * 64 * 32
 # Steps push the augmenting code out of the caches, so it runs several times in a row.
 PIXELS_PREPARED_AHEAD = 4 * PIXELS_AUGMENTED_AT_ONCE
+# A GPU gets far more at once, which spreads the cost of each launch over many steps.
+GPU_SHARES_AUGMENTED_AT_ONCE, GPU_MOST_STEPS_AT_ONCE = 2**24, 32
 IMAGES_REPEATED_TOGETHER = 200
 
 Batch = tuple[Tensor, Tensor]
@@ -51,7 +54,7 @@ def slice_pool(examples: Examples, batch: int) -> Tensor:
     extra = len(pool) // 2 // batch * batch
     if marked is not None and len(marked) and extra:
         pool = torch.cat([pool, marked[torch.arange(extra) * len(marked) // extra]])
-    return pool.to(examples.device)
+    return pool
 
 
 def training_examples(
@@ -68,8 +71,14 @@ def draw_batches(
     train: Train, examples: Examples | Patches, normaliser: Normaliser, seed: int, done: int = 0
 ) -> Iterator[Batch]:
     """The batches after the first `done`. Their images are clipped, but not yet standardised."""
-    ahead = max(1, PIXELS_PREPARED_AHEAD // (train.batch_size * math.prod(train.shape)))
-    steps = max(1, PIXELS_AUGMENTED_AT_ONCE // (train.batch_size * math.prod(train.shape)))
+    pixels = train.batch_size * math.prod(train.shape)
+    ahead, at_once = max(1, PIXELS_PREPARED_AHEAD // pixels), PIXELS_AUGMENTED_AT_ONCE
+    if examples.device.type != "cpu":
+        ahead = 1
+        at_once = min(
+            GPU_SHARES_AUGMENTED_AT_ONCE // examples.classes, GPU_MOST_STEPS_AT_ONCE * pixels
+        )
+    steps = max(1, at_once // pixels)
     first, skipped = divmod(done, steps)
     if isinstance(examples, Patches):
         groups = _patches(train, examples, normaliser, seed, steps, first)
@@ -92,11 +101,11 @@ def _whole_frames(
     draws = draw_frames(train, len(pool), seed, first * steps)
     for number in count(first):
         parts = list(zip(*islice(draws, steps), strict=True))
-        chosen, transforms = (torch.from_numpy(np.concatenate(p)).to(pool.device) for p in parts)
-        chosen = pool[chosen]
+        drawn, transforms = (torch.from_numpy(np.concatenate(each)) for each in parts)
+        chosen = pool[drawn]
         images = normaliser.clip(examples.inputs(chosen))
         augment = Augmenter(train.augment, images, mixed_seed(seed, number))
-        outside = None if is_on_black else outsides[chosen]
+        outside = None if is_on_black else outsides[upload(chosen, examples.device)]
         changed = augment(examples.share_bytes(chosen), transforms, outside)
         yield _split(train, *changed, [len(frames) for frames in parts[0]])
 
@@ -113,9 +122,7 @@ def _patches(
         augment = Augmenter(
             train.augment, normaliser.clip(images), mixed_seed(seed, number), cutout
         )
-        changed = augment(
-            shares, torch.from_numpy(transforms).to(images.device), normaliser.clip(outside)
-        )
+        changed = augment(shares, torch.from_numpy(transforms), normaliser.clip(outside))
         yield _split(train, *changed, [train.batch_size] * steps)
 
 

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 
 from capsbench.errors import first_line
 from capsbench.kernels.numerics import full_float32, one_torch_thread
+from capsbench.training.host_state import host_state
 
 WARM_UP_CALLS = 3
 MOST_SPREADS = 10
@@ -60,8 +63,9 @@ class Replayed(Generic[T]):
     garbage collector could destroy one graph while another is being recorded.
     """
 
-    def __init__(self, enabled: bool = True) -> None:
-        self._enabled = enabled
+    def __init__(self, *owners: object, enabled: bool = True) -> None:
+        """The `owners` are the networks and losses that the function calls."""
+        self._owners, self._enabled = owners, enabled
         self._calls: Counter[tuple] = Counter()
         self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor], T]] = {}
         self._stream: torch.cuda.Stream | None = None
@@ -71,8 +75,10 @@ class Replayed(Generic[T]):
             return function(*inputs)
         shapes = tuple(tensor.shape for tensor in inputs)
         self._calls[shapes] += 1
-        if self._calls[shapes] <= WARM_UP_CALLS:
+        if self._calls[shapes] < WARM_UP_CALLS:
             return self._warm_up(function, *inputs)
+        if self._calls[shapes] == WARM_UP_CALLS:
+            return self._warm_up(partial(self._examine, function, state), *inputs)
         if self._calls[shapes] == WARM_UP_CALLS + 1:
             self._record(shapes, function, [tensor.clone() for tensor in inputs], state)
         if shapes not in self._graphs:
@@ -80,6 +86,21 @@ class Replayed(Generic[T]):
         graph, static_inputs, result = self._graphs[shapes]
         _copy(static_inputs, inputs)
         graph.replay()
+        return result
+
+    def _examine(self, function: Callable[..., T], state: State, *inputs: Tensor) -> T:
+        """An eager call, which turns graphs off if the function needs the host every time."""
+        before = host_state(self._owners, state())
+        with _waits_for_device() as waits:
+            result = function(*inputs)
+        if host_state(self._owners, state()) != before:
+            cause = "would freeze the Python variables or random numbers that each call changes"
+        elif waits:
+            cause = f"cannot hold the copy between the GPU and the host in {waits[0]}"
+        else:
+            return result
+        self._enabled = False
+        _report(cause)
         return result
 
     def _warm_up(self, function: Callable[..., T], *inputs: Tensor) -> T:
@@ -116,7 +137,25 @@ class Replayed(Generic[T]):
                 self._graphs[shapes] = graph, static_inputs, result
                 return
             cause = "gave other numbers than an eager call"
-        _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
+        _report(cause)
+
+
+def _report(cause: str) -> None:
+    _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
+
+
+@contextmanager
+def _waits_for_device() -> Iterator[list[str]]:
+    """After the block, the list has the file and line of each."""
+    waits: list[str] = []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield waits
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    found = (each for each in caught if "called a synchronizing" in str(each.message))
+    waits += [f"{Path(each.filename).name}:{each.lineno}" for each in found]
 
 
 def _effect(call: Callable[[], object], state: State) -> list[Tensor]:

@@ -1,11 +1,14 @@
 """A trial's training slices: on its device while they are few, and read from disk beyond that."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from capsbench.kernels.operands import CPU
+from capsbench.kernels.transfer import upload
 from capsbench.preparation.cases import FULL_SHARE, CaseFormat, PreparedCase
 from capsbench.preparation.preparation import neighbouring_slices
 from capsbench.preparation.resizing import one_hot
@@ -21,12 +24,12 @@ def memory_budget(device: torch.device) -> int:
 
 
 class SlicesOnDisk:
-    """One tensor of every case, used as if they were all joined on the device."""
+    """One tensor of every case, used as if they were all joined on the host."""
 
-    def __init__(
-        self, cases: Sequence[PreparedCase], name: str, depths: list[int], device: torch.device
-    ) -> None:
-        self._cases, self._name, self.device = cases, name, device
+    device = CPU
+
+    def __init__(self, cases: Sequence[PreparedCase], name: str, depths: list[int]) -> None:
+        self._cases, self._name = cases, name
         self._places = [
             (case, place) for case, depth in enumerate(depths) for place in range(depth)
         ]
@@ -37,7 +40,7 @@ class SlicesOnDisk:
     def index_select(self, axis: int, chosen: Tensor) -> Tensor:
         places = (self._places[number] for number in chosen.tolist())
         slices = [getattr(self._cases[case], self._name)[place].clone() for case, place in places]
-        return torch.stack(slices, axis).to(self.device)
+        return torch.stack(slices, axis)
 
 
 class Examples:
@@ -59,20 +62,17 @@ class Examples:
             start + neighbouring_slices(depth, context)
             for start, depth in zip(starts, depths, strict=True)
         ]
-        self._neighbours = torch.cat(neighbours).to(device)
+        self._neighbours = torch.cat(neighbours)
         self.outside = torch.cat(outside)[..., None, None].to(device)
         """For each slice, the value of its scan's background in each input channel."""
         self.marked_slices = (
             torch.cat(is_marked).nonzero()[:, 0] if first.geometry.is_volume else None
         )
         """In volumes, the slices that hold a class."""
-        fits = sum(depths) * (first.images[0].nbytes + first.labels[0].nbytes) <= memory_budget(
-            device
-        )
-        join = _joined if fits else SlicesOnDisk
-        self.images, self._labels = (
-            join(cases, name, depths, device) for name in ("images", "labels")
-        )
+        slice_bytes = first.images[0].nbytes + first.labels[0].nbytes
+        fits = sum(depths) * slice_bytes <= memory_budget(device)
+        join = partial(_joined, device=device) if fits else SlicesOnDisk
+        self.images, self._labels = (join(cases, name, depths) for name in ("images", "labels"))
 
     @property
     def count(self) -> int:
@@ -84,15 +84,18 @@ class Examples:
         return self.planes > self.classes
 
     def inputs(self, chosen: Tensor) -> Tensor:
-        """These slices, each among its neighbours."""
-        images = self.images.index_select(0, self._neighbours[chosen].flatten())
+        """These slices, each among its neighbours. Their numbers are on the host."""
+        images = self._select(self.images, self._neighbours[chosen].flatten())
         return images.view(len(chosen), -1, *images.shape[2:])
 
     def share_bytes(self, chosen: Tensor) -> Tensor:
         """Each class's share of each pixel of these slices, and then what is ignored."""
-        labels = self._labels.index_select(0, chosen)
+        labels = self._select(self._labels, chosen)
         is_soft = labels.shape[1] > 1
         return labels if is_soft else one_hot(labels, self.planes, torch.uint8) * FULL_SHARE
+
+    def _select(self, slices: Tensor | SlicesOnDisk, chosen: Tensor) -> Tensor:
+        return upload(slices.index_select(0, upload(chosen, slices.device)), self.device)
 
 
 def _has_foreground(labels: Tensor, form: CaseFormat) -> Tensor:

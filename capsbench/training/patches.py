@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from capsbench.data.grid import THICK_SLICES
+from capsbench.kernels.transfer import upload
 from capsbench.preparation.cases import FULL_SHARE, CaseFormat, PreparedCase
 from capsbench.preparation.resizing import one_hot
 from capsbench.preparation.sampling import patches_in
@@ -119,7 +120,7 @@ class Patches:
             offsets[:, 0] = 0
         moves = torch.tensor(offsets[:, ::-1][:, : self._dims].copy(), dtype=torch.float32)
         images, labels, outside, moves = (
-            each.to(self.device, non_blocking=True) for each in (images, labels, outside, moves)
+            upload(each, self.device) for each in (images, labels, outside, moves)
         )
         if not self._form.soft_labels:
             labels = one_hot(labels, self._form.planes, torch.uint8) * FULL_SHARE

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from capsbench.kernels.backends import TORCH
 from capsbench.kernels.devices import has_fast_bfloat16
+from capsbench.kernels.transfer import upload
 from capsbench.models.outputs import Outputs, outputs_of
 from capsbench.preparation.preparation import Preparation
 from capsbench.training.cuda import Replayed
@@ -29,13 +30,17 @@ class Segmenter(nn.Module):
         self.normaliser = preparation.normaliser
         self.to(device)
         self.replayable: bool = getattr(network, "replayable", True)
-        self._replayed: Replayed[Tensor] = Replayed(self.replayable)
+        self._replayed: Replayed[Tensor] = Replayed(network, enabled=self.replayable)
 
     @property
     def device(self) -> torch.device:
         return self.normaliser.mean.device
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, replays: bool = False) -> Tensor:
+        """The graph lies inside this call, so that hooks on it also see the replayed ones."""
+        return self._replayed(self._scores, images) if replays else self._scores(images)
+
+    def _scores(self, images: Tensor) -> Tensor:
         outputs = self.outputs(self.normaliser.clip(images))
         return outputs.scores(outputs.heads[0])
 
@@ -69,7 +74,7 @@ class Segmenter(nn.Module):
         """Class scores for inference, valid until the next call."""
         if self.training:
             self.eval()
-        return self._replayed(self, images.to(self.device))
+        return self(upload(images, self.device), replays=True)
 
 
 def _as_float32(output: Tensor) -> Tensor:

@@ -54,11 +54,10 @@ class Step:
         self._optimiser = optimisers.build_optimiser(named, train, lr)
         self._parameters, self._is_users = [*named.values()], isinstance(train.optimiser, Plugin)
         self._needs_closure = optimisers.needs_closure(self._optimiser)
-        is_ours = isinstance(loss, str) and not self._is_users
-        self._replayed: Replayed[None] = Replayed(
-            segmenter.replayable and is_ours and group.size == 1
-        )
-        self._steps = torch.zeros((), dtype=torch.int64, device=device)
+        replays = segmenter.replayable and not self._is_users and group.size == 1
+        self._replayed: Replayed[None] = Replayed(segmenter.network, self._loss, enabled=replays)
+        # A user's optimiser takes its rate as a number, so its steps are counted on the host.
+        self._steps = torch.zeros((), dtype=torch.int64, device="cpu" if self._is_users else device)
         self._loss_sum = torch.zeros((), device=device)
 
     def __call__(self, *batch: Tensor) -> None:
@@ -119,15 +118,9 @@ class Step:
         """All that a step writes to."""
         moments = optimisers.optimiser_state(self._optimiser).values()
         rates = [g["lr"] for g in self._optimiser.param_groups if isinstance(g["lr"], Tensor)]
-        weights = [t for each in self._modules().values() for t in each.state_dict().values()]
-        return [
-            *self._segmenter.state_dict().values(),
-            *weights,
-            *moments,
-            *rates,
-            self._steps,
-            self._loss_sum,
-        ]
+        modules = [self._segmenter, *self._modules().values()]
+        weights = [t for each in modules for t in (*each.parameters(), *each.buffers())]
+        return [*weights, *moments, *rates, self._steps, self._loss_sum]
 
     def _modules(self) -> dict[str, nn.Module]:
         """Those that it changes, besides the network."""

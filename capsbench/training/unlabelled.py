@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from capsbench.preparation.resizing import one_hot, strongest
 from capsbench.training.augment import Augmenter
 from capsbench.training.batches import Batch, mixed_seed
+from capsbench.training.cuda import Replayed
 from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 
@@ -47,11 +49,12 @@ def self_taught(
     steps: range,
 ) -> Iterator[Batch]:
     """The network learns what its average is sure of, from a harder view of the same images."""
+    replayed = Replayed[Tensor](teacher.network, enabled=teacher.replayable)
     for step, (images, truth), (plain, _) in zip(steps, labelled, unlabelled, strict=False):
         if step < LABELLED_ONLY * steps.stop:
             yield images, truth
             continue
-        own_seed, masks = mixed_seed(seed, step), _sure_masks(teacher, plain)
+        own_seed, masks = mixed_seed(seed, step), replayed(partial(_sure_masks, teacher), plain)
         changed = Augmenter(train.augment, plain, own_seed).change_brightness(plain.clone())
         _mix([changed, masks], np.random.default_rng(own_seed))
         padding = [0, 0] * (truth.ndim - 2) + [0, masks.shape[1] - truth.shape[1]]

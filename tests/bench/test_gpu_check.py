@@ -17,7 +17,12 @@ from capsbench.models.unet_res.settings import UNetRes
 from capsbench.training.step import Step
 from clusters import HANG_SECONDS
 
-SCOPE = gpu_checks.Scope("cpu", (UNetRes((8, 8)),), 16, 120, (Matwo((2, 3)),), 8, 0.01)
+NET = UNetRes((8, 8))
+SETUPS = (
+    gpu_checks.Setup("self-taught", NET, {"size": 16}, is_self_taught=True),
+    gpu_checks.on_patches("3D", NET, (12, 12, 12)),
+)
+SCOPE = gpu_checks.Scope("cpu", SETUPS, 120, SETUPS[0], 120, (Matwo((2, 3)),), 8, 0.01)
 BARE = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(

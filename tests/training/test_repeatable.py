@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from conftest import backlog, do_task, report_text, run_in_process
+from conftest import backlog, do_task, report_text, run_in_process, write_study
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -80,7 +80,7 @@ def graphs(monkeypatch):
     def switch_on(graph=Graph, capture=lambda graph, **_: graph):
         stand_ins = {
             **dict.fromkeys(["Stream", "current_stream", "synchronize"], list),
-            "stream": contextlib.nullcontext,
+            **dict.fromkeys(["stream", "set_sync_debug_mode"], contextlib.nullcontext),
             "get_rng_state": torch.get_rng_state,
             "set_rng_state": torch.set_rng_state,
             "CUDAGraph": graph,
@@ -125,3 +125,64 @@ def test_a_graph_is_used_only_if_it_equals_an_eager_step(study, tmp_path, graphs
         assert fault in report_text(results)
     else:
         assert results.folds["kernel_fault"][0] is None and Graph.replays > 16
+
+
+OWN_CODE = """\
+import itertools, random, numpy, torch
+from torch import nn
+
+CALLS, COUNTER = 0, itertools.count()
+
+def counter():
+    calls = []
+    return lambda: calls.append(1) or len(calls)
+
+class Net(nn.Module):
+    calls = 0
+
+    def __init__(self, classes):
+        super().__init__()
+        self.layer, self.norm = nn.Conv2d(1, classes, 1), nn.BatchNorm2d(classes)
+        self.register_buffer("gain", torch.ones(()), persistent=False)
+        self.plain, self.count, self.random = torch.zeros(()), counter(), random.Random(0)
+
+    def forward(self, images):
+        global CALLS
+        late = False
+        if self.training:
+            {line}
+        return self.norm(self.layer(images) * self.gain) * (2 if late else 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "is_replayed"),
+    [
+        ("pass", True),
+        ("self.gain *= 1.1", True),
+        ("self.calls += 1; late = self.calls > 9", False),
+        ("Net.calls += 1; late = Net.calls > 9", False),
+        ("CALLS += 1; late = CALLS > 9", False),
+        ("late = next(COUNTER) > 9", False),
+        ("late = self.count() > 9", False),
+        ("self.plain += 1; late = self.plain > 9", False),
+        ("late = random.random() < 0.1", False),
+        ("late = self.random.random() < 0.1", False),
+        ("late = numpy.random.rand() < 0.1", False),
+        ("late = torch.rand(()) < 0.1", False),
+    ],
+)
+def test_a_users_model_is_replayed_unless_it_changes_something_in_python(
+    tmp_path, data, graphs, line, is_replayed
+):
+    (tmp_path / "own.py").write_text(OWN_CODE.format(line=line))
+    (task,) = backlog(write_study(tmp_path, {"net": {"model": "own:Net"}})).tasks
+    do_task(task, eager := TrialStore(tmp_path / "eager"))
+    graphs()
+    do_task(task, store := TrialStore(tmp_path / "graphs"))
+    outcome = store[task.trial.id].outcome()
+    assert outcome["weights_hash"] == eager[task.trial.id].outcome()["weights_hash"]
+    if is_replayed:
+        assert outcome["kernel_fault"] is None and Graph.replays > 16
+    else:
+        assert "would freeze the Python variables" in outcome["kernel_fault"]

@@ -33,8 +33,6 @@ def _on_load(_: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> No
 
 
 class CustomNet(nn.Module):
-    # A CUDA graph would freeze whatever the module decides in Python.
-    replayable = False
     guess: str | None = None
     """The output that was last taken for the prediction, if others might have been."""
 
@@ -45,7 +43,7 @@ class CustomNet(nn.Module):
         if not isinstance(self.module, nn.Module):
             raise TypeError(f"it makes a {type(self.module).__name__}, not a torch module")
         self.softmax, self._main = settings.keys.softmax, settings.keys.output
-        self._classes = classes
+        self._classes, self.replayable = classes, getattr(self.module, "replayable", True)
         self.register_state_dict_post_hook(_on_save)
         self.register_load_state_dict_pre_hook(_on_load)
 

@@ -39,7 +39,12 @@ def load_encoder(location: str) -> Encoder:
             # What the file lacks, such as a pooling layer, must not change the hash.
             torch.default_generator.manual_seed(0)
             module = transformers.AutoModel.from_pretrained(
-                location, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+                location,
+                dtype=torch.float32,
+                use_safetensors=True,
+                trust_remote_code=False,
+                # On a GPU it would otherwise download kernels, and run them.
+                use_kernels=False,
             )
     except Exception as error:
         raise SettingError(
@@ -68,8 +73,6 @@ def _add_encoder(network: Any, state: dict[str, Any], prefix: str, *rest: Any) -
 
 
 class DinoNet(LogitNetwork):
-    replayable = False
-
     def __init__(self, settings: Dino, classes: int) -> None:
         super().__init__()
         self.encoder, digest = load_encoder(settings.location)
@@ -96,7 +99,9 @@ class DinoNet(LogitNetwork):
         return self
 
     def logits(self, images: Tensor) -> list[Tensor]:
-        encode = self._remembered_features if self.training or self._remembered else self._features
+        # A GPU would wait longer for the images' hash than it takes to encode them.
+        remembers = images.is_cpu and (self.training or self._remembered)
+        encode = self._remembered_features if remembers else self._features
         return [upsampled(self.head(encode(images)).contiguous(), images.shape[2:])]
 
     def _remembered_features(self, images: Tensor) -> Tensor:
