@@ -1,6 +1,7 @@
 """Muon (Jordan et al. 2024): each weight matrix moves along its orthogonalised momentum."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -43,47 +44,56 @@ class Muon(AdamW):
     `torch.optim.Muon` takes no filters, and works on one matrix at a time.
     """
 
+    def add_param_group(self, group: dict[str, Any]) -> None:
+        super().add_param_group(group)
+        for parameter in filter(is_matrix, group["params"]):
+            # It is changed through this matrix, which must therefore not be a copy.
+            if _wide_matrix(parameter, parameter).data_ptr() != parameter.data_ptr():
+                parameter.data = parameter.data.contiguous()
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_short_side: dict[int, list[Tensor]] = {}
-            for parameter in group["params"]:
-                if parameter.grad is not None and is_matrix(parameter):
-                    by_short_side.setdefault(min(_sides(parameter)), []).append(parameter)
-            for parameters in by_short_side.values():
-                self._move(parameters, group["lr"], group["betas"][0], group["weight_decay"])
+            matrices = [p for p in group["params"] if p.grad is not None and is_matrix(p)]
+            if not matrices:
+                continue
+            directions = self._directions(matrices, group["betas"][0])
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            by_short_side: dict[int, list[tuple[Tensor, Tensor]]] = {}
+            for parameter, direction in zip(matrices, directions, strict=True):
+                rows = _wide_matrix(direction, parameter)
+                by_short_side.setdefault(len(rows), []).append((parameter, rows))
+            for pairs in by_short_side.values():
+                _move(pairs, group["lr"])
         super().step()
 
-    def _move(
-        self, parameters: list[Tensor], lr: Tensor | float, beta: float, decay: float
-    ) -> None:
-        directions = [self._direction(parameter, beta) for parameter in parameters]
-        factors = lr * orthogonalisers(torch.stack([each @ each.T for each in directions]))
-        kept = 1 - lr * decay
-        for parameter, direction, factor in zip(parameters, directions, factors, strict=True):
-            update, weights = factor @ direction, _inputs_last(parameter)
-            if len(update) != len(parameter):
-                update = update.T
-            size = UPDATE_SIZE * math.sqrt(direction.shape[1])
-            weights.mul_(kept).sub_(update.reshape(weights.shape), alpha=size)
+    def _directions(self, parameters: list[Tensor], beta: float) -> Sequence[Tensor]:
+        """Nesterov's momentum. It takes the gradients away, so that AdamW passes over them."""
+        gradients: list[Any] = []
+        for parameter in parameters:
+            gradients.append(parameter.grad)
+            parameter.grad = None
+            if not self.state[parameter]:
+                self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        momenta = [self.state[parameter]["momentum_buffer"] for parameter in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - beta)
+        return torch._foreach_lerp(gradients, momenta, beta)
 
-    def _direction(self, parameter: Tensor, beta: float) -> Tensor:
-        """Nesterov's momentum, as a matrix that is at least as wide as it is tall."""
-        state, gradient = self.state[parameter], parameter.grad
-        assert gradient is not None
-        # So that AdamW passes over it.
-        parameter.grad = None
-        if not state:
-            state["momentum_buffer"] = torch.zeros_like(parameter)
-        momentum = state["momentum_buffer"].lerp_(gradient, 1 - beta)
-        rows = _inputs_last(gradient.lerp(momentum, beta)).flatten(1)
-        return rows if len(rows) <= rows.shape[1] else rows.T
+
+def _move(pairs: list[tuple[Tensor, Tensor]], lr: Tensor | float) -> None:
+    """Parameters along their directions, which all have the same number of rows."""
+    factors = lr * orthogonalisers(torch.stack([rows @ rows.T for _, rows in pairs]))
+    for (parameter, rows), factor in zip(pairs, factors, strict=True):
+        weights = _wide_matrix(parameter, parameter)
+        weights.addmm_(factor, rows, alpha=-UPDATE_SIZE * math.sqrt(rows.shape[1]))
 
 
 def _sides(filters: Tensor) -> tuple[int, int]:
     return len(filters), filters.numel() // len(filters)
 
 
-def _inputs_last(filters: Tensor) -> Tensor:
-    """The order of a matrix's columns does not matter, and this is how fast filters are stored."""
-    return filters.movedim(1, -1)
+def _wide_matrix(values: Tensor, parameter: Tensor) -> Tensor:
+    """The order of a filter's entries does not matter, so it is that of the parameter's memory."""
+    axes = sorted(range(1, parameter.ndim), key=parameter.stride, reverse=True)
+    rows = values.permute(0, *axes).flatten(1)
+    return rows if len(rows) <= rows.shape[1] else rows.T

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 
@@ -27,3 +29,16 @@ def test_biases_and_narrow_heads_move_as_under_adamw(shape):
         parameter.grad = torch.full(shape, 0.3)
         kind([parameter], lr=0.1).step()
     assert torch.equal(ours, theirs) and (ours < 1).all()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
+def test_filters_move_alike_however_they_lie_in_memory(order):
+    torch.manual_seed(0)
+    start, gradient = torch.randn(2, 6, 5, 3, 2)
+    stored = torch.empty_permuted(start.shape, order).copy_(start)
+    both = [torch.nn.Parameter(each) for each in (start.clone(), stored)]
+    for filters in both:
+        optimiser = Muon([filters], lr=0.1)
+        filters.grad = gradient.clone()
+        optimiser.step()
+    assert torch.allclose(*both, atol=1e-4) and not torch.allclose(both[0], start, atol=1e-2)
