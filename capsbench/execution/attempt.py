@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from capsbench.errors import DiskFullError, InputError
 from capsbench.execution.events import Event
-from capsbench.execution.failures import error_failure
+from capsbench.execution.failures import error_failure, full_card_failure
 from capsbench.execution.progress import Progress, StoppedError
 from capsbench.planning.trials import Task
 from capsbench.store.trials import TrialStore
@@ -35,11 +35,18 @@ def attempt(
     except (Exception, SystemExit) as error:
         if not isinstance(error, InputError) and reraises(error):
             raise
-        failure = error_failure(error, task.trial, progress.step if progress.has_started else None)
+        steps_done = progress.step if progress.has_started else None
+        full_card = full_card_failure(error, progress.place)
+        failure = full_card or error_failure(error, task.trial, steps_done)
         with suppress(InputError, OSError):
             store.work.fail(key, failure)
-        is_disk_full = isinstance(error, DiskFullError)
-        return Event("failed", key, text=failure.cause, is_disk_full=is_disk_full)
+        return Event(
+            "failed",
+            key,
+            text=failure.cause,
+            is_disk_full=isinstance(error, DiskFullError),
+            is_card_full=bool(full_card),
+        )
 
 
 def _claim_or_skip(task: Task, store: TrialStore, claim: Claim) -> Event | None:

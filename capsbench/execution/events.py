@@ -18,3 +18,4 @@ class Event(NamedTuple):
     loss: float | None = None
     dice: float | None = None
     is_disk_full: bool = False
+    is_card_full: bool = False

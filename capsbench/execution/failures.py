@@ -2,22 +2,45 @@
 
 import re
 
-from capsbench.errors import InputError, described, first_line
+from capsbench.errors import DiskFullError, InputError, described, first_line
 from capsbench.planning.trials import Trial
 from capsbench.store.logs import Log
 from capsbench.store.work import Failure
 
+# With more than this share held by others, a card is no longer free, or is full.
+FREE_CARD, FULL_CARD = 0.05, 0.9
+
+
+def full_card_failure(error: BaseException, place: str) -> Failure | None:
+    """If other processes on the GPU are to blame. On a full one, errors take many forms."""
+    from capsbench.kernels.devices import share_held_by_others
+
+    if isinstance(error, DiskFullError):
+        return None
+    held = share_held_by_others()
+    if held <= (FREE_CARD if _is_gpu_memory_error(error) else FULL_CARD):
+        return None
+    cause = f"{place} is too full, as other processes hold {held:.0%} of its memory"
+    remedy = "free the card, or raise --gpus if trials share it, and run again"
+    return Failure("error", f"{cause} ({first_line(error).partition('. ')[0]}); {remedy}")
+
+
+def _is_gpu_memory_error(error: BaseException) -> bool:
+    import torch
+
+    signs = "CUDA.*out of memory|_ALLOC(ATION)?_FAILED"
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search(signs, str(error)))
+
 
 def error_failure(error: BaseException, trial: Trial, steps_done: int | None) -> Failure:
     """Classify and describe a task's error. `steps_done` is None before the training began."""
-    import torch
-
     from capsbench.training.loop import DivergedError
 
     words = first_line(error)
     if isinstance(error, DivergedError):
         return Failure("diverged", words)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in words:
+    is_host_memory_error = isinstance(error, MemoryError) or "can't allocate memory" in words
+    if is_host_memory_error or _is_gpu_memory_error(error):
         size = re.search(r"allocate ([\d.]+ \w+)", words)
         asked = f" when it asked for {size[1]}" if size else ""
         remedy = (

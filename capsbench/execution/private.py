@@ -43,9 +43,12 @@ def private_environment(address: str | None = None) -> Iterator[dict[str, str]]:
         if host_and_port(address)[0] in ("127.0.0.1", "localhost", "::1"):
             access |= LOOPBACK
     home = scratch.hold(SHORT_TEMPORARY_ROOT / f"{scratch.PREFIX}{secrets.token_urlsafe(6)}")
+    user_home = os.environ.get(USER_HOME, str(Path.home()))
     paths = {
         "HOME": str(home),
-        USER_HOME: os.environ.get(USER_HOME, str(Path.home())),
+        USER_HOME: user_home,
+        # Compiled kernels must outlast the private HOME.
+        "TRITON_HOME": os.environ.get("TRITON_HOME", user_home),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
     }
     try:

@@ -113,8 +113,10 @@ def allocate(wanted: Resources, nodes: Sequence[Node], trials: int, ram: float) 
     if wanted.cpus or wanted.address:
         each_cores = wanted.cpus or 1
     else:
+        cards = gpus if each_gpus else 0
         by_device = _fits("GPU", gpus, each_gpus) if each_gpus else cores
-        workers = min(by_device, ram // WORKER_BYTES, trials * wanted.workers)
+        # Every card gets cores, so that a trial can move from one that is full.
+        workers = max(min(by_device, ram // WORKER_BYTES, trials * wanted.workers), cards)
         each_cores = max(1, int(cores // max(workers, wanted.workers)))
     able = [n for n in nodes if n.resources.get("CPU") and n.resources.get("GPU", 0) >= each_gpus]
     most = max((node.resources.get("memory", 0) for node in able), default=0)

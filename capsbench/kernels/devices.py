@@ -17,6 +17,8 @@ from capsbench.errors import InputError, first_line
 FAKE_GPUS = "CAPSBENCH_FAKE_GPUS"
 """Set on a node whose GPUs are only declared, to try a cluster out. Its trials use the CPU."""
 ON_THE_CPU = "or use the CPU, with run's --gpus 0 or an empty CUDA_VISIBLE_DEVICES"
+CONTEXT_BYTES = 1e9
+"""What a process holds on a card besides its tensors, and a margin."""
 
 
 class Build(NamedTuple):
@@ -74,8 +76,7 @@ def gpu_fault(needs_triton: bool) -> str | None:
         try:
             _run_torch_kernel()
         except Exception as error:
-            if any(words in str(error) for words in ("out of memory", "busy or unavailable")):
-                # The card works, and is someone else's for now.
+            if _is_taken(error):
                 return None
             cause = f"torch {torch.__version__} says: {first_line(error)}"
             return f"cannot use its GPU ({cause}); {_torch_remedy(nvidia_cards())}, {ON_THE_CPU}"
@@ -84,10 +85,31 @@ def gpu_fault(needs_triton: bool) -> str | None:
     try:
         _run_triton_kernel()
     except Exception as error:
+        if _is_taken(error):
+            return None
         cause = _toolchain_fault() or f"{first_line(error)}; run `capsbench bench gpu` there"
         otherwise = "or set `kernel: reference`, which is far slower"
         return f"cannot run the capsule kernels: {cause}, {otherwise}"
     return None
+
+
+def _is_taken(error: Exception) -> bool:
+    """Whether the card works, and is someone else's for now."""
+    return any(words in str(error) for words in ("out of memory", "busy or unavailable"))
+
+
+def share_held_by_others() -> float:
+    """How much of this process's GPU other processes hold, from 0 to 1. Without a GPU, 0."""
+    if os.environ.get(FAKE_GPUS):
+        # Nothing can be measured, so running out of memory is enough to rehearse a full card.
+        return 0.5 if os.environ.get("CUDA_VISIBLE_DEVICES") else 0
+    if not torch.cuda.is_available():
+        return 0
+    try:
+        free, total = torch.cuda.mem_get_info()
+    except RuntimeError as error:
+        return 1 if _is_taken(error) else 0
+    return max(0, 1 - (free + torch.cuda.memory_reserved()) / (total - CONTEXT_BYTES))
 
 
 def _run_torch_kernel() -> None:

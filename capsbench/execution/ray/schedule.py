@@ -25,7 +25,7 @@ class Scheduler:
     ) -> None:
         self._run, self._emit, self._stopping = run, emit, stopping
         self._checked: Nodes | None = None
-        self._cases = SharedCases() if run.resources.address else None
+        self._cases = SharedCases(run.id) if run.resources.address else None
 
     def _nodes(self, tasks: Sequence[Task]) -> Nodes:
         """Return the checked nodes. They are checked again when a task first needs Triton."""
@@ -35,8 +35,6 @@ class Scheduler:
         return nodes
 
     def _round(self, tasks: Sequence[Task], nodes: Nodes) -> Round:
-        if self._cases:
-            self._cases.add(tasks)
         by_id = {task.trial.id: task for task in tasks}
         return Round(self._run, nodes.allocation, by_id, self._cases, nodes.check)
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import ray
 
@@ -14,7 +15,7 @@ from capsbench.execution.events import Event
 from capsbench.execution.failures import crash_failure
 from capsbench.execution.ray.round import Round
 from capsbench.execution.ray.team import Team
-from capsbench.execution.ray.worker import Report
+from capsbench.execution.ray.worker import CommunicationError, Report
 from capsbench.planning.trials import Task
 from capsbench.store.logs import Log
 from capsbench.store.work import Failure
@@ -24,7 +25,7 @@ MOST_LOSSES, MOST_STALLS = 10, 3
 MOST_FAILED_STARTS = 30
 SPARE_TEAMS = 8
 """On a cluster, this many more teams than fit wait for an autoscaler."""
-PAUSE_SECONDS = 3
+PAUSE_SECONDS, SET_ASIDE_SECONDS = 3, 300
 WATCH_SECONDS, LONGEST_TURN_SECONDS = 0.25, 1
 
 
@@ -40,6 +41,14 @@ class TaskState:
     stalls: int = 0
 
 
+class FullCard(NamedTuple):
+    """It is set aside until that time, and until the trial that did not fit on it has ended."""
+
+    team: Team
+    trial_id: str
+    until: float
+
+
 class Supervisor:
     def __init__(
         self, round: Round, nodes: Nodes, emit: Callable[[Event], None], stopping: threading.Event
@@ -50,6 +59,7 @@ class Supervisor:
         self._round, self._nodes, self._emit, self._stopping = round, nodes, emit, stopping
         self._shared_round = ray.put(round)
         self._teams: list[Team] = []
+        self._full_cards: list[FullCard] = []
         self._slots, self._failed_starts = -1, 0
         self._watched_at = time.monotonic()
 
@@ -65,12 +75,13 @@ class Supervisor:
                     break
                 self._collect()
         finally:
-            for team in self._teams:
+            for team in [*self._teams, *(card.team for card in self._full_cards)]:
                 team.kill()
 
     def _watch(self) -> None:
         """Follow the nodes, and end the workers that hang."""
         self._nodes.update(lambda text: self._emit(Event("warning", text=text)))
+        self._release_cards()
         if self._nodes.slots != self._slots:
             self._slots = self._nodes.slots
             self._emit(Event("slots", number=self._slots, text=str(self._nodes.allocation)))
@@ -82,7 +93,16 @@ class Supervisor:
             limit = state.task.trial.train.stall_seconds
             if now - state.active_at > limit:
                 state.stalls += 1
-                self._retry_or_fail(state, f"it made no progress for {limit:g} s")
+                remedy = "if it is only slow, raise train.stall_seconds"
+                self._retry_or_fail(state, f"it made no progress for {limit:g} s", remedy)
+
+    def _release_cards(self) -> None:
+        """All are tried again when nodes are lost, since they may be the only ones left."""
+        for card in list(self._full_cards):
+            is_due = card.trial_id not in self.open and time.monotonic() > card.until
+            if is_due or self._nodes.slots < self._slots:
+                card.team.kill()
+                self._full_cards.remove(card)
 
     def _assign(self) -> None:
         now = time.monotonic()
@@ -94,7 +114,7 @@ class Supervisor:
 
     def _resize(self) -> None:
         spare = SPARE_TEAMS if self._round.run.resources.address else 0
-        wanted = min(len(self.open), max(self._slots + spare, 1))
+        wanted = min(len(self.open), max(self._slots - len(self._full_cards) + spare, 1))
         while len(self._teams) < wanted:
             self._teams.append(Team(self._shared_round, self._round.allocation, self._nodes.unfit))
         # Teams that are still starting go before those that are ready.
@@ -115,7 +135,7 @@ class Supervisor:
             try:
                 answer = ray.get(call)
             except ray.exceptions.RayError as error:
-                self._on_error(team, f"{type(error).__name__}: {error}")
+                self._on_error(team, error)
                 continue
             if team.trial_id:
                 self._on_report(team, self.open[team.trial_id], answer)
@@ -133,6 +153,8 @@ class Supervisor:
         team.trial_id = state.team = None
         # A paused task may be another run's for now.
         state.not_before = time.monotonic() + PAUSE_SECONDS
+        if report.ending.is_card_full and len(self._full_cards) + 1 < self._slots:
+            return self._set_aside(team, report.ending)
         self._end(report.ending)
         if report.must_exit:
             self._dismiss(team)
@@ -140,26 +162,43 @@ class Supervisor:
             for key in [key for key, other in self.open.items() if not other.team]:
                 self._end(report.ending._replace(trial=key))
 
-    def _on_error(self, team: Team, message: str) -> None:
+    def _set_aside(self, team: Team, ending: Event) -> None:
+        team.vacate()
+        self._teams.remove(team)
+        self._full_cards.append(FullCard(team, ending.trial, time.monotonic() + SET_ASIDE_SECONDS))
+        with suppress(OSError):
+            self._round.run.store.work.clear_failure(ending.trial)
+        cause = ending.text.rpartition("; ")[0]
+        self._emit(Event("warning", text=f"{cause}. It is set aside for now"))
+        self._end(Event("paused", ending.trial, text="its GPU is too full; it starts again"))
+
+    def _on_error(self, team: Team, error: ray.exceptions.RayError) -> None:
+        message = f"{type(error).__name__}: {error}"
         if team.trial_id and team.has_begun:
-            return self._retry_or_fail(self.open[team.trial_id], "its worker was lost", message)
+            state, raised = self.open[team.trial_id], getattr(error, "cause", None)
+            if isinstance(raised, CommunicationError):
+                remedy = "check the nodes' network, and set NCCL_DEBUG=INFO there for details"
+                cause = f"its workers could not communicate ({raised})"
+                return self._retry_or_fail(state, cause, remedy)
+            remedy = "check whether memory runs out, or whether your own code ends the process"
+            return self._retry_or_fail(state, "its worker was lost", remedy, message)
         self._dismiss(team)
         self._failed_starts += 1
         if self._failed_starts > MOST_FAILED_STARTS + 2 * len(self._teams):
             raise RuntimeError(f"workers keep failing to start: {message.strip().splitlines()[-1]}")
 
-    def _retry_or_fail(self, state: TaskState, cause: str, ray_message: str = "") -> None:
+    def _retry_or_fail(
+        self, state: TaskState, cause: str, remedy: str, ray_message: str = ""
+    ) -> None:
         assert state.team
         self._dismiss(state.team)
         state.losses += 1
         trial, store = state.task.trial, self._round.run.store
         failure = crash_failure(ray_message, trial, Log.read(store.log(trial.id)))
         if not failure and state.stalls >= MOST_STALLS:
-            remedy = "if it is only slow, raise train.stall_seconds"
             failure = Failure("error", f"{cause}, {MOST_STALLS} times in a row; {remedy}")
         if not failure and state.losses >= MOST_LOSSES:
             often = f"{MOST_LOSSES} times with no new checkpoint"
-            remedy = "check whether memory runs out, or whether your own code ends the process"
             failure = Failure("error", f"{cause}, {often}; {remedy}")
         if not failure:
             return self._end(Event("paused", trial.id, text=f"{cause}; it starts again"))

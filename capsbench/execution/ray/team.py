@@ -46,7 +46,11 @@ class Team:
         self.call = self._leader.poll.remote(must_stop, *reports)
         self.has_begun = True
 
-    def kill(self) -> None:
+    def vacate(self) -> None:
+        """End the workers. The reservation stays, so Ray gives their GPUs to no other team."""
         for actor in self._actors:
             ray.kill(actor)
+
+    def kill(self) -> None:
+        self.vacate()
         ray.util.remove_placement_group(self._reservation)

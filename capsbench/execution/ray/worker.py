@@ -23,7 +23,6 @@ from capsbench.execution.progress import Progress
 from capsbench.execution.ray.round import Round
 from capsbench.execution.resources import needs_triton
 from capsbench.planning.trials import Task
-from capsbench.store.credentials import restore_home
 from capsbench.store.work import RENEWAL_SECONDS, Claim
 
 if TYPE_CHECKING:
@@ -34,6 +33,10 @@ REPORT_SECONDS = 0.5
 MOST_LEFTOVER_MB = 1000
 
 Address = tuple[str, int]
+
+
+class CommunicationError(Exception):
+    """What gloo or NCCL said, when a trial's workers failed to meet or to exchange gradients."""
 
 
 class Report(NamedTuple):
@@ -52,8 +55,6 @@ class TrainingActor:
     """
 
     def __init__(self, round: Round, rank: int) -> None:
-        # Before Triton is imported, which notes where its cache is.
-        restore_home()
         self._round, self._rank, self._place = round, rank, _place_name()
         self._progress = Progress()
         self._is_checked = self._must_exit = False
@@ -134,7 +135,8 @@ class TrainingActor:
         try:
             self._outcome = attempt(task, store, claim, progress, work, _is_loss)
         except BaseException as error:
-            self._outcome = error
+            words = " ".join(str(error).split())
+            self._outcome = CommunicationError(words) if _is_communication_error(error) else error
         progress.has_news.set()
 
     def _work(self, task: Task, leader: Address | None) -> None:
@@ -176,9 +178,13 @@ def _place_name() -> str:
 
 def _is_loss(error: BaseException) -> bool:
     """Whether the error means that data or another worker was lost, so that a retry may help."""
+    return isinstance(error, ray.exceptions.RayError) or _is_communication_error(error)
+
+
+def _is_communication_error(error: BaseException) -> bool:
     from torch.distributed import DistError
 
-    return isinstance(error, ray.exceptions.RayError | DistError) or "gloo/" in str(error)
+    return isinstance(error, DistError) or "gloo/" in str(error)
 
 
 def _needs_new_process() -> bool:
