@@ -22,26 +22,52 @@ trap 'rm -rf "$private"; scancel --signal=TERM "$SLURM_JOB_ID"; wait' EXIT
 export RAY_AUTH_TOKEN_PATH=$private/token
 od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$RAY_AUTH_TOKEN_PATH"
 
-start_node() {
-    local name=$1 host ip
-    shift
-    host=$(scontrol show node "$name" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
-    ip=$(getent ahostsv4 "$host" | awk 'NR == 1 { print $1 }')
-    # Without these limits, Ray would use the whole machine and not just this job's share.
-    exec srun --nodes=1 --ntasks=1 --nodelist="$name" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-        capsbench node --ip "$ip" --cpus "$SLURM_CPUS_PER_TASK" \
-        --gpus "${SLURM_GPUS_ON_NODE:-0}" --memory-gb "$((SLURM_MEM_PER_NODE / 1024))" "$@"
+# Runs on each node. Without these limits, Ray would use the whole machine and not the job's share.
+serve() {
+    local cores=$SLURM_CPUS_ON_NODE gpus=${SLURM_GPUS_ON_NODE:-0} megabytes
+    megabytes=$((${SLURM_MEM_PER_NODE:-0} + ${SLURM_MEM_PER_CPU:-0} * cores))
+    megabytes=$((megabytes ? megabytes : ${SLURM_MEM_PER_GPU:-0} * gpus))
+    # No amount, as with --mem=0, means all of the node's memory.
+    if ((megabytes)); then set -- "$@" --memory-gb "${megabytes}e-3"; fi
+    echo "Starting $SLURMD_NODENAME: capsbench node --cpus $cores --gpus $gpus $*" >&2
+    exec capsbench node --cpus "$cores" --gpus "$gpus" "$@"
 }
 
-# This script runs on the first node, which is the head.
-mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-start_node "${nodes[0]}" --port 0 >"$private/address" &
-until [[ -s $private/address ]]; do
-    kill -0 $!
-    sleep 1
-done
-address=$(<"$private/address")
-for name in "${nodes[@]:1}"; do start_node "$name" --join "$address" >/dev/null & done
+declare -A steps
+start_node() {
+    # SLURM_GPUS counts the whole job's GPUs. Without it, a step gets those on its own node.
+    env -u SLURM_GPUS srun --nodelist="$1" --nodes=1 --ntasks=1 --ntasks-per-node=1 --whole \
+        --cpu-bind=none bash -c "$(declare -f serve); serve ${*:2}" >"$private/$1.address" &
+    steps[$1]=$!
+}
+
+wait_for_node() {
+    local deadline=$((SECONDS + 600))
+    until [[ -s $private/$1.address ]]; do
+        if ! kill -0 "${steps[$1]}" 2>/dev/null || ((SECONDS > deadline)); then
+            echo "The node $1 did not start. Fix it, or submit again with --exclude=$1" >&2
+            exit 1
+        fi
+        sleep 1
+    done
+}
+
+ip_of() {
+    getent ahostsv4 "$(scontrol show node "$1" | grep -oP 'NodeAddr=\K\S+')" | awk 'NR == 1 { print $1 }'
+}
+
+# This script's node is the head. Its own name often stands for 127.0.1.1 there, so its address
+# comes from its route to another node.
+head=$SLURMD_NODENAME head_ip=127.0.0.1
+mapfile -t others < <(scontrol show hostnames "$SLURM_JOB_NODELIST" | grep -vxF "$head")
+if ((${#others[@]})); then
+    head_ip=$(ip route get "$(ip_of "${others[0]}")" | grep -oP 'src \K\S+')
+fi
+start_node "$head" --ip "$head_ip" --port 0
+wait_for_node "$head"
+address=$(<"$private/$head.address")
+for name in "${others[@]}"; do start_node "$name" --ip "$(ip_of "$name")" --join "$address"; done
+for name in "${others[@]}"; do wait_for_node "$name"; done
 
 capsbench run "$@" --address "$address" &
 run=$!
