@@ -24,6 +24,7 @@ NodeName=node[1-2] CPUs=4 RealMemory=16000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES DefMemPerCPU=2000
 END
     echo "Name=gpu File=$PWD/gpu[0-1]" >gres.conf
+    echo CgroupPlugin=cgroup/v1 >cgroup.conf
     mknod gpu0 c 1 3 && mknod gpu1 c 1 5
     mount -t tmpfs none /run
     hostname control

@@ -1,10 +1,15 @@
 """Paths in a bucket: universal_pathlib's, on the file system that PyArrow opens for the URI."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
 
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow import ArrowException
 from pyarrow.fs import FileSelector, FileSystem, SubTreeFileSystem
@@ -23,6 +28,27 @@ def open_bucket(bucket: str, query: str) -> ArrowFSWrapper:
     except (ArrowException, OSError) as error:
         raise InputError(f"{bucket}: cannot be opened: {error}") from None
     return ArrowFSWrapper(SubTreeFileSystem(root, system))
+
+
+@cache
+def _s3_client(bucket: str, query: str) -> Any:
+    """For conditional writes, which PyArrow lacks. It reads the same credentials."""
+    region = open_bucket(bucket, query).fs.base_fs.region
+    options = dict(parse_qsl(query.removeprefix("?")))
+    endpoint = options.get("endpoint_override")
+    if endpoint and "://" not in endpoint:
+        endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
+    return botocore.session.get_session().create_client(
+        "s3",
+        region or None,
+        endpoint_url=endpoint,
+        verify=options.get("tls_ca_file_path"),
+        config=Config(
+            connect_timeout=5,
+            retries={"total_max_attempts": 2},
+            request_checksum_calculation="when_required",
+        ),
+    )
 
 
 class BucketPath(UPath):
@@ -50,6 +76,24 @@ class BucketPath(UPath):
             # Unlike these object stores, HDFS has real folders.
             self.fs.makedirs(self.parent.path)
         self.write_bytes(content)
+
+    def version(self) -> str | None:
+        """In S3, a tag that changes with the file's content."""
+        return self._call_s3("head_object").get("ETag")
+
+    def upload_unless_changed(self, version: str | None, content: bytes) -> None:
+        """Of several who saw this version, one succeeds. Without conditional writes, none does."""
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        self._call_s3("put_object", Body=content, **condition)
+
+    def _call_s3(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        """The answer, which is empty after a refusal."""
+        bucket = urlsplit(self.storage_options["bucket"])
+        if bucket.scheme == "s3":
+            with suppress(BotoCoreError, ClientError):
+                call = getattr(_s3_client(**self.storage_options), operation)
+                return call(Bucket=bucket.hostname, Key=self.path.lstrip("/"), **arguments)
+        return {}
 
 
 register_implementation("pyarrow", BucketPath)

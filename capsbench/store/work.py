@@ -1,5 +1,6 @@
 """What the store knows of unfinished trials: checkpoints, failures, and who is training them."""
 
+import json
 import os
 import secrets
 import socket
@@ -102,9 +103,10 @@ class Work:
     def claim(self, trial_id: str, claim: Claim) -> Claim | None:
         """Take or renew a claim, unless another run holds the trial: then return that one's."""
         file, renewed = self.path / f"{trial_id}.claim.json", claim._replace(time=time.time())
-        if isinstance(file, Path) and not file.exists():
-            _write_unless_present(file, renewed)
-        other = self._claim(trial_id)
+        version = None if isinstance(file, Path) else file.version()
+        if not ((other := self._claim(trial_id)) and other.is_live):
+            _write_if_first(file, version, renewed)
+            other = self._claim(trial_id)
         if other and other.run != claim.run and other.is_live:
             return other
         formats.write_json(file, renewed._asdict())
@@ -165,8 +167,12 @@ class Work:
                     (self.path / f"{key}.{ending}").unlink(missing_ok=True)
 
 
-def _write_unless_present(file: Path, claim: Claim) -> None:
-    """Of several processes that try at once, one succeeds, since a link never replaces a file."""
+def _write_if_first(file: Location, version: str | None, claim: Claim) -> None:
+    """Of several processes that try at once, one succeeds."""
+    if not isinstance(file, Path):
+        content = json.dumps(claim._asdict() | {formats.FORMAT_KEY: formats.FORMAT})
+        return file.upload_unless_changed(version, content.encode())
+    # A link never replaces a file.
     draft = file.with_name(f".draft-{secrets.token_hex(6)}.json")
     formats.write_json(draft, claim._asdict())
     with suppress(OSError):

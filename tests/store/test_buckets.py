@@ -8,7 +8,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 from pyarrow.fs import S3FileSystem
 
+from capsbench.store import formats
 from capsbench.store.location import file_sizes, locate, new_folder, put
+from capsbench.store.work import Claim, Work
 
 
 @pytest.fixture
@@ -53,6 +55,28 @@ def test_a_new_folder_replaces_an_unfinished_one_but_not_a_finished_one(query):
         with new_folder(trial, last="record") as draft:
             (draft / "record").write_bytes(content)
     assert {file.name: file.read_bytes() for file in trial.glob("*")} == {"record": b"first"}
+
+
+@pytest.mark.parametrize("was_abandoned", [False, True])
+def test_only_one_of_two_runs_that_both_find_a_trial_free_gets_it(
+    query, monkeypatch, was_abandoned
+):
+    work, read = Work(locate(f"s3://lab/my runs{query}")), Work._claim
+    ours, theirs, dead = (Claim.of_this_process(run, "", run) for run in ("ours", "theirs", "dead"))
+    if was_abandoned:
+        formats.write_json(work.path / "x.claim.json", dead._asdict())
+
+    def read_just_before_them(*arguments):
+        monkeypatch.setattr(Work, "_claim", read)
+        found = read(*arguments)
+        assert work.claim("x", theirs) is None
+        return found
+
+    monkeypatch.setattr(Work, "_claim", read_just_before_them)
+    assert work.claim("x", ours).run == "theirs"
+    (file := work.path / "y").upload_unless_changed(None, b"first")
+    file.upload_unless_changed(file.version(), b"second")
+    assert file.read_bytes() == b"second"
 
 
 def test_a_local_store_imports_no_library_for_buckets():
