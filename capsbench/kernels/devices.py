@@ -17,6 +17,8 @@ from capsbench.errors import InputError, first_line
 FAKE_GPUS = "CAPSBENCH_FAKE_GPUS"
 """Set on a node whose GPUs are only declared, to try a cluster out. Its trials use the CPU."""
 ON_THE_CPU = "or use the CPU, with run's --gpus 0 or an empty CUDA_VISIBLE_DEVICES"
+MOUNTED_DRIVER = Path("/usr/local/nvidia")
+"""Where GKE puts the node's driver in a container."""
 CONTEXT_BYTES = 1e9
 """What a process holds on a card besides its tensors, and a margin."""
 
@@ -124,6 +126,8 @@ def _run_triton_kernel() -> None:
 
 
 def _torch_remedy(cards: list[Card]) -> str:
+    if not cards and any(MOUNTED_DRIVER.glob("lib64/libcuda.so*")):
+        return f"add {MOUNTED_DRIVER}/lib64 to LD_LIBRARY_PATH, and {MOUNTED_DRIVER}/bin to PATH"
     if not cards:
         return (
             f"nvidia-smi lists none, so install NVIDIA's driver {BUILDS[0].least_driver} or later"

@@ -44,6 +44,7 @@ available_node_types:
 
 file_mounts:
   ~/dist: dist
+  ~/constraints.txt: constraints.txt
   ~/.ray/auth_token: ~/.ray/auth_token
 
 setup_commands:
@@ -51,7 +52,10 @@ setup_commands:
   - >-
     for try in $(seq 60); do sudo apt-get update --quiet && break; sleep 5; done &&
     sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv python3-dev gcc
-  - python3 -m venv ~/venv && ~/venv/bin/pip install --quiet boto3 ~/dist/capsbench-*.whl
+  # With the constraints, a worker that starts days later gets the same versions as the head.
+  - >-
+    python3 -m venv ~/venv &&
+    ~/venv/bin/pip install --quiet --constraint ~/constraints.txt boto3 ~/dist/capsbench-*.whl
   # Reinstall, as a later `ray up` may bring changed code with the same version number.
   - ~/venv/bin/pip install --quiet --force-reinstall --no-deps ~/dist/capsbench-*.whl
   # Ray contacts cloud metadata addresses unless this file exists. On the head, `ray up` writes it.

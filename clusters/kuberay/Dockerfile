@@ -10,6 +10,9 @@ COPY capsbench /src/capsbench
 COPY studies /src/studies
 RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
 
+# GKE mounts the node's driver here, and leaves it to the image to look for it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
+
 RUN useradd --create-home --uid 1000 capsbench
 USER 1000
 WORKDIR /home/capsbench

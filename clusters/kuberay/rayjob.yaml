@@ -1,8 +1,9 @@
 # kubectl apply -f clusters/kuberay/rayjob.yaml      (KubeRay 1.6 or later)
 #
-# This template has never been run. Build the image from the Dockerfile beside this file, then fill
-# in its name and those of your two volume claims. Only the head reads the data volume. Every pod
-# writes to the results volume, so its access mode must be ReadWriteMany.
+# An API server has validated this template, but it has never been run. Build the image from the
+# Dockerfile beside this file, then fill in its name and those of your two volume claims. Only the
+# head reads the data volume. Every pod writes to the results volume, so its access mode must be
+# ReadWriteMany.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -13,9 +14,9 @@ spec:
     --address auto --gpus 1 --wait 900
   # Without this, the cluster keeps its GPUs after the study.
   shutdownAfterJobFinishes: true
-  # KubeRay cannot tell a lost head from failed trials or bad input: above 0, it starts a new
-  # cluster after each of them. To resume a Failed job, delete it and apply this file again.
-  backoffLimit: 0
+  # After a lost head, KubeRay starts a new cluster, and the study resumes from /results. It does
+  # the same after failed trials or bad input, but finished trials are never trained again.
+  backoffLimit: 3
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions:

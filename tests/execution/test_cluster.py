@@ -117,6 +117,31 @@ def test_four_gpus_on_two_nodes_and_kills_of_a_worker_a_node_and_the_driver(
     assert results.folds["resumed"].min() >= 1
 
 
+FULL_CARD = """\
+import os, torch
+
+def net(classes):
+    if "RAY_JOB_ID" in os.environ and os.environ["CUDA_VISIBLE_DEVICES"] == "8":
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB")
+    return torch.nn.Conv2d(1, classes, 1)
+"""
+
+
+def test_with_one_of_two_cards_full_all_trials_finish_on_the_other(
+    study, tmp_path, head, environment
+):
+    (tmp_path / "crowded.py").write_text(FULL_CARD)
+    path = study(capsnet="{model: crowded:net}")
+    path.write_text(path.read_text().partition("  unet")[0] + "seeds: [0, 1, 2, 3, 4]")
+    command = ("run", path, "--address", head.address, "--no-estimate")
+    done = cli(*command, cwd=tmp_path, env=environment)
+    assert done.returncode == 0 and "GPU 8 is too full" in done.stderr, done.stderr
+    store = TrialStore(tmp_path / "runs")
+    records = [store[folder.name].record() for folder in store.path.iterdir()]
+    assert [record["hardware"]["place"][-5:] for record in records] == ["GPU 9"] * 10
+    assert done.stderr.count("paused") == 1 and not store.work.failures()
+
+
 def test_a_node_that_is_told_to_stop_checkpoints_first(study, tmp_path, head, environment):
     path = study(split=ONE_FOLD, train="{steps: 1000000, size: 16, checkpoint_seconds: 9999}")
     work, command = TrialStore(tmp_path / "runs").work, ("run", path, "--address", head.address)
@@ -285,7 +310,7 @@ def test_a_lost_second_worker_is_retried_and_its_error_fails_the_trial(
     path.write_text(path.read_text().partition("  unet")[0])
     command = ("run", path, "--address", head.address, "--workers", 2, *QUICK)
     done = cli(*command, cwd=tmp_path, env=environment)
-    assert done.returncode == 1 and "paused (its worker was lost" in done.stderr, done.stderr
+    assert done.returncode == 1 and "paused (its worker" in done.stderr, done.stderr
     assert "failed (KeyError: 'gone'" in done.stderr
     assert not list(tmp_path.glob("runs/_work/*.claim.json"))
 

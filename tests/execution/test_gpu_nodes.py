@@ -1,6 +1,8 @@
 """How GPUs are checked, shared out and given back. The nodes here only declare theirs."""
 
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -8,12 +10,15 @@ import pytest
 import torch
 from conftest import backlog, cli
 
+from capsbench.execution.attempt import attempt
 from capsbench.execution.cluster import preflight
 from capsbench.execution.events import Event
 from capsbench.execution.private import private_environment
+from capsbench.execution.progress import Progress
 from capsbench.execution.ray import worker
 from capsbench.execution.resources import Node, Resources, allocate, needs_triton
 from capsbench.kernels import devices
+from capsbench.store.trials import TrialStore
 from clusters import node, run_folders, token_environment, until
 
 ONE_FOLD = "{folds: 2, test: [p0], run_folds: [0]}"
@@ -97,6 +102,48 @@ def test_a_worker_whose_gpu_has_failed_takes_no_further_trial(monkeypatch, is_br
     until(lambda: actor._outcome)
     report = actor.poll(False)
     assert (report.ending.kind, report.must_exit) == ("failed", is_broken)
+
+
+TOO_LARGE = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+@pytest.mark.parametrize(
+    ("error", "free_gb", "own_gb", "is_card_full", "lasts"),
+    [
+        (TOO_LARGE, 1, 78.4, False, True),
+        (TOO_LARGE, 1, 40, True, False),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), 0.1, 40, True, False),
+        (torch.AcceleratorError("CUDA error: out of memory"), None, 0, True, False),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"), 0.1, 0, True, False),
+        (KeyError("own mistake"), 30, 1, False, False),
+        (MemoryError(), 30, 1, False, True),
+    ],
+)
+def test_only_a_trial_that_does_not_fit_on_a_free_card_is_to_blame(
+    study, tmp_path, monkeypatch, error, free_gb, own_gb, is_card_full, lasts
+):
+    task, store = backlog(study()).tasks[0], TrialStore(tmp_path / "runs")
+    memory = error if free_gb is None else [(free_gb * 1e9, 80e9)]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", MagicMock(side_effect=memory))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: own_gb * 1e9)
+    run = MagicMock(side_effect=error)
+    ending = attempt(task, store, None, Progress(place="a, GPU 3"), run, lambda _: False)
+    assert ending.is_card_full == ("a, GPU 3 is too full" in ending.text) == is_card_full
+    assert store.work.failure(task.trial.id).lasts == lasts
+
+
+def test_a_single_trial_leaves_cores_for_a_move_to_another_card():
+    assert allocate(Resources(), cards(2), 1, 1e12).slots(cards(2)) == 2
+
+
+def test_tritons_cache_lies_in_the_users_home_whenever_it_is_imported(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
+    code = "import triton; print(triton.knobs.cache.dir)"
+    with private_environment() as environment:
+        folder = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert folder.strip() == str(tmp_path / ".triton/cache")
 
 
 @pytest.mark.parametrize("variable", ["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"])

@@ -10,6 +10,7 @@ import yaml
 
 from capsbench.cli.main import app
 from capsbench.execution.private import QUIET
+from capsbench.kernels.devices import MOUNTED_DRIVER
 
 CLUSTERS = Path(__file__).parents[2] / "clusters"
 
@@ -19,6 +20,14 @@ def test_the_autoscaler_recipe_meets_rays_schema():
     recipe = yaml.safe_load((CLUSTERS / "autoscaler/cluster.yaml").read_text())
     jsonschema.validate(recipe, schema)
     assert "RAY_AUTH_MODE=token" in str(recipe["setup_commands"])
+    installs = [command for command in recipe["setup_commands"] if "pip install" in command]
+    assert all("--constraint ~/constraints.txt" in each or "--no-deps" in each for each in installs)
+    assert installs and (CLUSTERS.parent / recipe["file_mounts"]["~/constraints.txt"]).exists()
+
+
+def test_the_image_looks_for_the_driver_where_gke_mounts_it():
+    text = (CLUSTERS / "kuberay/Dockerfile").read_text()
+    assert f"LD_LIBRARY_PATH={MOUNTED_DRIVER}/lib64 PATH=$PATH:{MOUNTED_DRIVER}/bin" in text
 
 
 @pytest.mark.parametrize("name", ["autoscaler/cluster.yaml", "kuberay/Dockerfile"])
@@ -41,11 +50,11 @@ def test_scripts_parse_and_stop_no_one_elses_ray(name):
     assert "ray stop" not in (CLUSTERS / name).read_text()
 
 
-def test_kuberay_shows_a_failed_study_as_failed_and_starts_no_new_cluster():
+def test_kuberay_runs_the_study_again_after_a_lost_head():
     text = (CLUSTERS / "kuberay/rayjob.yaml").read_text()
     job = yaml.safe_load(text)["spec"]
     program, name, *arguments = job["entrypoint"].split()
-    assert (program, job["backoffLimit"]) == ("capsbench", 0) and "ReadWriteMany" in text
+    assert program == "capsbench" and job["backoffLimit"] > 0 and "ReadWriteMany" in text
     typer.main.get_command(app).commands[name].make_context(name, arguments)
 
 

@@ -11,7 +11,7 @@ from conftest import backlog
 from capsbench.execution.events import Event
 from capsbench.execution.ray import supervisor
 from capsbench.execution.ray.supervisor import MOST_LOSSES, MOST_STALLS, SPARE_TEAMS, Supervisor
-from capsbench.execution.ray.worker import Report
+from capsbench.execution.ray.worker import CommunicationError, Report
 from capsbench.execution.resources import Resources
 from capsbench.store.trials import TrialStore
 
@@ -35,24 +35,30 @@ class Rehearsal:
         self.tasks, self.store, self.monkeypatch = tasks, store, monkeypatch
         self.longest = max(tasks, key=lambda task: task.work).trial.id
         self.events, self.teams, self.attempts = [], [], Counter()
-        self.now, self.stopping = 0, threading.Event()
+        self.now, self.stopping, self.cards = 0, threading.Event(), []
 
-    def run(self, script, address=None):
+    def run(self, script, address=None, slots=1):
         rehearsal = self
 
         class Team:
             def __init__(self, *_):
                 self.call, self.trial_id, self.is_killed = Call(None), None, False
+                held = {team.card for team in rehearsal.teams if not team.is_killed}
+                self.card = min(set(range(len(held) + 1)) - held)
                 rehearsal.teams.append(self)
 
             def start(self, trial_id):
                 rehearsal.attempts[trial_id] += 1
+                rehearsal.cards.append(self.card)
                 self.answers = iter(script(trial_id, rehearsal.attempts[trial_id]))
                 self.call, self.trial_id, self.has_begun = Call(next(self.answers)), trial_id, False
 
             def poll(self, must_stop):
                 saved = ending("paused", self.trial_id)
                 self.call, self.has_begun = Call(saved if must_stop else next(self.answers)), True
+
+            def vacate(self):
+                self.start = None
 
             def kill(self):
                 self.is_killed = True
@@ -70,7 +76,9 @@ class Rehearsal:
             self.monkeypatch.setattr(supervisor, name, fake)
         run = SimpleNamespace(store=self.store, resources=Resources(address))
         round = SimpleNamespace(run=run, allocation="", tasks={t.trial.id: t for t in self.tasks})
-        nodes = SimpleNamespace(unfit={}, update=lambda warn: None, slots=1, allocation="")
+        self.nodes = nodes = SimpleNamespace(
+            unfit={}, update=lambda warn: None, slots=slots, allocation=""
+        )
         Supervisor(round, nodes, self.events.append, self.stopping).run()
         assert all(team.is_killed for team in self.teams)
 
@@ -138,6 +146,56 @@ def test_a_trial_that_exhausts_its_node_is_not_repeated(rehearsal):
     rehearsal.run(lambda key, _: [started(key), ray.exceptions.OutOfMemoryError("killed")])
     assert [event.kind for event in rehearsal.endings()] == ["failed"] * 4
     assert rehearsal.store.work.failure(rehearsal.longest).kind == "memory"
+
+
+def on_full_cards(rehearsal, *full, seconds=1):
+    def script(key, attempt):
+        if (card := rehearsal.cards[-1]) in full:
+            return [ending("failed", key, text=f"GPU {card} is full; free it", is_card_full=True)]
+        return [*[started(key)] * seconds, ending("finished", key)]
+
+    return script
+
+
+def test_a_full_card_is_named_and_gets_no_further_trial(rehearsal):
+    rehearsal.run(on_full_cards(rehearsal, 0), slots=2)
+    assert [event.kind for event in rehearsal.endings()] == ["paused"] + ["finished"] * 4
+    warnings = [event.text for event in rehearsal.events if event.kind == "warning"]
+    assert warnings == ["GPU 0 is full. It is set aside for now"]
+    assert rehearsal.cards == [0, 1, 1, 1, 1]
+
+
+def test_a_card_that_was_full_is_tried_again_later(rehearsal):
+    rehearsal.run(on_full_cards(rehearsal, 0, seconds=170), slots=2)
+    assert rehearsal.cards.count(0) == 2
+    assert Counter(event.kind for event in rehearsal.endings()) == {"finished": 4, "paused": 2}
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_trials_fail_and_do_not_wait_when_every_card_is_full(rehearsal, slots):
+    rehearsal.run(on_full_cards(rehearsal, *range(slots)), slots=slots)
+    kinds = Counter(event.kind for event in rehearsal.endings())
+    assert kinds == Counter(failed=4, paused=slots - 1)
+
+
+def test_a_card_that_was_set_aside_is_used_when_the_others_are_lost(rehearsal):
+    def script(key, attempt):
+        if len(rehearsal.cards) == 1:
+            return on_full_cards(rehearsal, 0)(key, attempt)
+        if rehearsal.cards[-1] == 1:
+            rehearsal.nodes.slots = 1
+            return [started(key), LOST]
+        return finishing(key, attempt)
+
+    rehearsal.run(script, slots=2)
+    assert rehearsal.cards == [0, 1, 0, 0, 0, 0]
+
+
+def test_what_nccl_said_is_the_cause_and_memory_is_not_blamed(rehearsal):
+    error = ray.exceptions.RayTaskError("poll", "", CommunicationError("no socket interface"))
+    rehearsal.run(lambda key, _: [started(key), error])
+    cause = rehearsal.store.work.failure(rehearsal.longest).cause
+    assert "(no socket interface)" in cause and "NCCL_DEBUG" in cause and "memory" not in cause
 
 
 def test_a_full_disk_starts_no_further_trial(rehearsal):

@@ -55,9 +55,20 @@ def test_a_gpu_that_torch_cannot_use_stops_with_the_build_to_install(machine, ca
         assert words in str(refusal.value)
 
 
+def test_a_driver_that_is_mounted_but_not_found_needs_no_install(machine, tmp_path, monkeypatch):
+    machine("", torch_says="Found no NVIDIA driver on your system")
+    monkeypatch.setattr(devices, "MOUNTED_DRIVER", tmp_path)
+    assert "install NVIDIA's driver" in devices.gpu_fault(needs_triton=False)
+    (tmp_path / "lib64").mkdir()
+    (tmp_path / "lib64/libcuda.so.1").touch()
+    assert f"add {tmp_path}/lib64 to LD_LIBRARY_PATH" in devices.gpu_fault(needs_triton=False)
+
+
 def test_a_working_busy_or_hidden_gpu_is_no_fault(machine, monkeypatch):
     for says in (None, "CUDA error: out of memory"):
         machine("NVIDIA H100, 580.65.06, 9.0", torch_says=says)
+        assert devices.proven_device(needs_triton=True).type == "cuda"
+        machine("NVIDIA H100, 580.65.06, 9.0", triton_says=says)
         assert devices.proven_device(needs_triton=True).type == "cuda"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert devices.proven_device(needs_triton=True).type == "cpu"
