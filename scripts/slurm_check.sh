@@ -70,7 +70,7 @@ require_end() {
 # require_share OPTIONS CORES MEMORY. The study is finished, so only its nodes are started.
 require_share() {
     rm -f share.log && submit share first $1 && require_end COMPLETED share
-    [[ $(grep -cE "^Starting node.* --cpus $2 --gpus 2 .*[ :][0-9]+$3$" share.log) == 2 ]] ||
+    [[ $(grep -cE "^Starting node.* --cpus $2 --gpus 2$3$" share.log) == 2 ]] ||
         fail "with $1, the nodes got other resources" share.log
 }
 
