@@ -23,7 +23,7 @@ fi
 
 # A folder for the token and addresses. Only you can read it, and it is removed when the job ends.
 private=$(mktemp -d "$PWD/.capsbench-job-XXXXXX")
-trap 'scancel --signal=TERM "$SLURM_JOB_ID" || true; wait; rm -rf "$private"' EXIT
+trap 'rm -rf "$private"; scancel --signal=TERM "$SLURM_JOB_ID"; wait' EXIT
 export RAY_AUTH_TOKEN_PATH=$private/token
 od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$RAY_AUTH_TOKEN_PATH"
 
@@ -56,7 +56,7 @@ serve() {
     # Outlast a signal, so that the node has time to save checkpoints.
     trap : TERM
     capsbench node "${options[@]}" >"$private/$SLURMD_NODENAME.address"
-    touch "$private/$SLURMD_NODENAME.ended"
+    if [[ -d $private ]]; then touch "$private/$SLURMD_NODENAME.ended"; fi
 }
 
 # Without these variables, each node's one task gets all that the job holds there.

@@ -23,6 +23,7 @@ from capsbench.execution.progress import Progress
 from capsbench.execution.ray.round import Round
 from capsbench.execution.resources import needs_triton
 from capsbench.planning.trials import Task
+from capsbench.store.credentials import restore_home
 from capsbench.store.work import RENEWAL_SECONDS, Claim
 
 if TYPE_CHECKING:
@@ -55,6 +56,8 @@ class TrainingActor:
     """
 
     def __init__(self, round: Round, rank: int) -> None:
+        # Before the node's check starts CUDA, which keeps a cache there.
+        restore_home()
         self._round, self._rank, self._place = round, rank, _place_name()
         self._progress = Progress()
         self._is_checked = self._must_exit = False
