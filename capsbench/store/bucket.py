@@ -81,10 +81,10 @@ class BucketPath(UPath):
         """In S3, a tag that changes with the file's content."""
         return self._call_s3("head_object").get("ETag")
 
-    def upload_unless_changed(self, version: str | None, content: bytes) -> None:
+    def upload_unless_changed(self, version: str | None, content: bytes) -> bool:
         """Of several who saw this version, one succeeds. Without conditional writes, none does."""
         condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
-        self._call_s3("put_object", Body=content, **condition)
+        return bool(self._call_s3("put_object", Body=content, **condition))
 
     def _call_s3(self, operation: str, **arguments: Any) -> dict[str, Any]:
         """The answer, which is empty after a refusal."""

@@ -20,6 +20,7 @@ from capsbench.store.location import Location
 
 RENEWAL_SECONDS = 10
 STALE_SECONDS = 60
+MOST_RACES = 4
 
 
 class Failure(NamedTuple):
@@ -103,12 +104,14 @@ class Work:
     def claim(self, trial_id: str, claim: Claim) -> Claim | None:
         """Take or renew a claim, unless another run holds the trial: then return that one's."""
         file, renewed = self.path / f"{trial_id}.claim.json", claim._replace(time=time.time())
-        version = None if isinstance(file, Path) else file.version()
-        if not ((other := self._claim(trial_id)) and other.is_live):
-            _write_if_first(file, version, renewed)
+        for _ in range(MOST_RACES):
+            version = file.exists() if isinstance(file, Path) else file.version()
             other = self._claim(trial_id)
-        if other and other.run != claim.run and other.is_live:
-            return other
+            if other and other.run != claim.run and other.is_live:
+                return other
+            if _write_if_first(file, version, renewed):
+                return None
+        # Some stores refuse every conditional write.
         formats.write_json(file, renewed._asdict())
         return None
 
@@ -167,14 +170,21 @@ class Work:
                     (self.path / f"{key}.{ending}").unlink(missing_ok=True)
 
 
-def _write_if_first(file: Location, version: str | None, claim: Claim) -> None:
-    """Of several processes that try at once, one succeeds."""
+def _write_if_first(file: Location, version: Any, claim: Claim) -> bool:
+    """Of several processes that found no file, or in S3 the same version, one succeeds."""
     if not isinstance(file, Path):
         content = json.dumps(claim._asdict() | {formats.FORMAT_KEY: formats.FORMAT})
         return file.upload_unless_changed(version, content.encode())
-    # A link never replaces a file.
+    if version:
+        formats.write_json(file, claim._asdict())
+        return True
     draft = file.with_name(f".draft-{secrets.token_hex(6)}.json")
     formats.write_json(draft, claim._asdict())
-    with suppress(OSError):
+    try:
+        # A link never replaces a file.
         file.hardlink_to(draft)
-    draft.unlink(missing_ok=True)
+    except OSError:
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+    return True
