@@ -43,6 +43,7 @@ trained=$(cat one.log other.log | grep -c 'finished in')
 ((trained == 4)) || fail "two runs trained four trials $trained times" one.log other.log
 
 run killed >killed.log 2>&1 &
+disown
 eventually sh -c "echo fs.ls /buckets/lab/killed/_work | weed shell -master 127.0.0.1:9333 | grep checkpoint"
 python -c "
 import psutil

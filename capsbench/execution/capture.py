@@ -20,8 +20,10 @@ TRIM_SECONDS, UPLOAD_SECONDS = 0.2, 5
 
 @contextmanager
 def captured(location: Location, scratch: Path, progress: Progress) -> Iterator[None]:
-    """A bucket's log is written in `scratch`, and uploaded every few seconds."""
-    path = location if isinstance(location, Path) else scratch / location.name
+    """A log that cannot be edited in its place is written in `scratch`, and copied there often."""
+    path = scratch / location.name
+    if isinstance(location, Path) and _is_editable(location):
+        path = location
     if not path.exists():
         put(path, logs.header(0))
     with path.open("a", 1, "utf-8", "backslashreplace") as log, path.open("r+b") as first_line:
@@ -48,6 +50,18 @@ def captured(location: Location, scratch: Path, progress: Progress) -> Iterator[
             maintainer.join()
             if all(line.startswith(logs.ATTEMPT) for line in logs.Log.read(path).text.splitlines()):
                 path.unlink(missing_ok=True)
+
+
+def _is_editable(log: Path) -> bool:
+    """Some FUSE mounts, like buckets, only take whole files."""
+    if not log.exists():
+        put(log, logs.header(0))
+    try:
+        with log.open("r+b") as file:
+            file.write(logs.header(0))
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager
