@@ -29,12 +29,13 @@ class SharedCases:
 
     def __init__(self, run_id: str) -> None:
         self._run_id, self._node = run_id, ray.get_runtime_context().get_node_id()
-        self._reader: Any = ray.remote(
+        actor: Any = ray.remote(ScanReader)
+        self._reader = actor.options(
             num_cpus=0,
             max_concurrency=SCANS_AT_ONCE,
             max_restarts=-1,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False),
-        )(ScanReader).remote(run_folder(run_id))
+        ).remote(run_folder(run_id))
 
     def read(self, case: Case, view: View) -> tuple[Scan, np.ndarray]:
         """As `read_case` does."""
