@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -31,12 +31,15 @@ def run(
     wait: float = 0,
     retry_failed: bool = False,
     track: "Service | None" = None,
+    set: Mapping[str, Any] | None = None,
+    methods: Sequence[str] = (),
 ) -> Results:
     """Train the study's missing trials, and return its `frames`, `folds` and `history`.
 
     The arguments are those of `capsbench run`. Bad input raises `InputError` before any training;
     failed trials raise `TrialsFailedError` once the others have finished.
     """
+    from capsbench.config.command_line import Overrides
     from capsbench.execution.resources import Resources
     from capsbench.execution.runner import Request, Runner
 
@@ -46,7 +49,10 @@ def run(
             f"{address}: capsbench.run() cannot submit jobs; use the command `capsbench run`, or "
             "call it on one of the cluster's nodes with address='HOST:PORT'"
         )
-    request = Request.of(study, data or {}, out, profile, resources, retry_failed, None, track)
+    overrides = Overrides.of(set or {}, _as_names(methods))
+    request = Request.of(
+        study, data or {}, out, profile, resources, retry_failed, None, track, overrides
+    )
     return Runner(request).run()
 
 
@@ -56,16 +62,21 @@ def plan(
     data: Mapping[str, PathName] | None = None,
     out: PathName = "runs",
     profile: "Profile | None" = None,
+    set: Mapping[str, Any] | None = None,
+    methods: Sequence[str] = (),
 ) -> pl.DataFrame:
     """Return a row for each trial, as `capsbench plan --json` lists them.
 
-    `train`, `validation` and `test` hold frame names. Stages that wait for an earlier stage's
-    winner are left out. Nothing is trained or written.
+    `train`, `validation` and `test` hold frame names. Trials that depend on the results of earlier
+    stages or candidates are left out. Nothing is trained or written.
     """
+    from capsbench.config.command_line import Overrides
     from capsbench.execution.runner import Request, Runner
     from capsbench.planning.listing import trial_table
 
-    return trial_table(Runner(Request.of(study, data or {}, out, profile)).plan().plan)
+    overrides = Overrides.of(set or {}, _as_names(methods))
+    request = Request.of(study, data or {}, out, profile, overrides=overrides)
+    return trial_table(Runner(request).plan().plan)
 
 
 def report(

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, Literal, get_args, get_origin
 
-MOST_PROBLEMS_LISTED = 50
+MOST_PROBLEMS_LISTED, MOST_SUGGESTED = 50, 12
 
 
 class InputError(Exception):
@@ -81,10 +81,14 @@ def _suggestion(word: str, choices: tuple[str, ...]) -> str:
     """Cached, because `require` is given its message even when the check passes."""
     if not choices:
         return "there is none to choose from"
+    if near := nearest(word, choices):
+        return f"did you mean '{near}'?"
+    return f"choose from {first_few(choices, MOST_SUGGESTED)}"
+
+
+def nearest(word: str, choices: Collection[str], likeness: float = 0.6) -> str | None:
     padded = [choice for choice in choices if choice.lstrip("0") == word]
-    if nearest := padded or get_close_matches(word.lower(), choices, n=1):
-        return f"did you mean '{nearest[0]}'?"
-    return f"choose from {first_few(choices, 12)}"
+    return next(iter(padded or get_close_matches(word.lower(), choices, 1, likeness)), None)
 
 
 def first_few(items: Sequence[str], most: int, separator: str = ", ") -> str:

@@ -16,7 +16,15 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from capsbench.errors import InputError, SettingError, first_line, suggest
+from capsbench.errors import (
+    MOST_SUGGESTED,
+    InputError,
+    SettingError,
+    first_line,
+    nearest,
+    refuse_all,
+    suggest,
+)
 from capsbench.files import read_text
 
 MOST_BYTES = 1_000_000
@@ -45,6 +53,14 @@ def natural(value: Any) -> Any:
     if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|[1-9]\d*(?=[eE]))([eE][-+]?\d{1,2})?", value):
         return float(value)
     return {"true": True, "false": False}.get(value.lower(), value)
+
+
+class MistakeError(InputError):
+    """A fault in what is written at `place`, which is the very object that its section holds."""
+
+    def __init__(self, message: str, place: str = "", cause: str = "") -> None:
+        super().__init__(message)
+        self.place, self.cause = place, cause
 
 
 class Section(dict[str, Any]):
@@ -77,7 +93,7 @@ class Section(dict[str, Any]):
             if isinstance(node, Section) and key in node.places:
                 place, node = node.places[key], node.get(key)  # type: ignore[assignment]
         name = ".".join(map(str, [*within, *path]))
-        return InputError(f"{place}: {name} {cause}")
+        return MistakeError(f"{place}: {name} {cause}", place, cause)
 
     @contextmanager
     def locating(self, within: Sequence[str] = (), *path: str) -> Iterator[None]:
@@ -96,50 +112,57 @@ _PLAIN_YAML_ERRORS = {
 
 
 def read_yaml(path: Path) -> Section:
-    text = read_text(path, MOST_BYTES)
+    document = parse_yaml(read_text(path, MOST_BYTES), path)
+    if not isinstance(document, Section | None):
+        raise InputError(f"{path}:1: the file must consist of 'key: value' lines")
+    return Section(str(path)) if document is None else document
+
+
+def parse_yaml(text: str, source: Path | str) -> Any:
+    """`source` is the file that holds the text, or the option that gives it as KEY=VALUE."""
     try:
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        line = mark.line + 1 if mark else 1
+        place = _place(source, error.problem_mark or error.context_mark)
         start = error.context_mark
         context = f" ({error.context}, line {start.line + 1})" if start else ""
         cause = _PLAIN_YAML_ERRORS.get(str(error.problem), error.problem)
-        raise InputError(f"{path}:{line}: not valid YAML: {cause}{context}") from None
+        raise InputError(f"{place}: not valid YAML: {cause}{context}") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: not valid YAML: {first_line(error)}") from None
-    if root is None:
-        return Section(str(path))
-    if not isinstance(root, yaml.MappingNode):
-        raise InputError(f"{path}:1: the file must consist of 'key: value' lines")
-    return _convert(root, path, 0, count(1))
+        raise InputError(f"{_place(source, None)}: not valid YAML: {first_line(error)}") from None
+    problems: list[str] = []
+    value = _convert(root, source, 0, count(1), problems) if root else None
+    refuse_all(source, list(dict.fromkeys(problems)))
+    return value
 
 
-def _convert(node: yaml.Node, path: Path, depth: int, counter: Iterator[int]) -> Any:
+def _convert(
+    node: yaml.Node, source: Path | str, depth: int, counter: Iterator[int], problems: list[str]
+) -> Any:
     if next(counter) > MOST_VALUES or depth > MOST_DEPTH:
         raise InputError(
-            f"{_place(path, node)}: with its aliases expanded, the file goes past the limit of "
-            f"{MOST_VALUES:,} values or {MOST_DEPTH} levels"
+            f"{_place(source, node.start_mark)}: with its aliases expanded, the file goes past "
+            f"the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels"
         )
     if isinstance(node, yaml.ScalarNode):
         if node.style:
             return Quoted(node.value)
         return None if node.value in ("", "~", "null") else node.value
     if isinstance(node, yaml.SequenceNode):
-        return [_convert(item, path, depth + 1, counter) for item in node.value]
-    section = Section(_place(path, node))
+        return [_convert(item, source, depth + 1, counter, problems) for item in node.value]
+    section = Section(_place(source, node.start_mark))
     for key, value in node.value:
-        place = _place(path, key)
+        place = _place(source, key.start_mark)
         if not isinstance(key, yaml.ScalarNode):
             raise InputError(f"{place}: a key must be a plain name, not a list or a mapping")
         if _lacks_colon(key, value):
-            raise InputError(
+            problems.append(
                 f"{place}: '{key.value}' is not a 'key: value' pair; put a space after each "
                 "colon, write decimals with a point, and put several values in [brackets]"
             )
-        if first := section.places.get(key.value):
-            raise InputError(f"{place}: '{key.value}' is repeated; it is also at {first}")
-        section.put(key.value, _convert(value, path, depth + 1, counter), place)
+        elif first := section.places.get(key.value):
+            problems.append(f"{place}: '{key.value}' is repeated; it is also at {first}")
+        section.put(key.value, _convert(value, source, depth + 1, counter, problems), place)
     inherited = section.pop("<<", [])
     for base in inherited if isinstance(inherited, list) else [inherited]:
         if not isinstance(base, Section):
@@ -149,8 +172,11 @@ def _convert(node: yaml.Node, path: Path, depth: int, counter: Iterator[int]) ->
     return section
 
 
-def _place(path: Path, node: yaml.Node) -> str:
-    return f"{path}:{node.start_mark.line + 1}"
+def _place(source: Path | str, mark: Any) -> str:
+    """Each is a new object, so that two keys on one line can be told apart."""
+    if isinstance(source, Path):
+        return f"{source}:{mark.line + 1 if mark else 1}"
+    return f"--set {source}"
 
 
 def _lacks_colon(key: yaml.Node, value: yaml.Node) -> bool:
@@ -163,7 +189,12 @@ def _lacks_colon(key: yaml.Node, value: yaml.Node) -> bool:
 def refuse_unknown_keys(section: Section, known: Collection[str], within: Sequence[str]) -> None:
     for key in section:
         if key not in known:
-            raise section.error([key], f"is not a known key; {suggest(key, known)}", within)
+            remedy = suggest(key, known)
+            if len(known) > MOST_SUGGESTED and not nearest(key, known):
+                remedy = (
+                    f"the nearest is '{nearest(key, known, 0)}', and `capsbench schema` lists all"
+                )
+            raise section.error([key], f"is not a known key; {remedy}", within)
 
 
 def keys_of(settings: type) -> list[str]:

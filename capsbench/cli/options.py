@@ -40,6 +40,23 @@ Profile = Annotated[
         "default is preview on the built-in simulated data, and otherwise full."
     ),
 ]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a setting of the study, as in train.steps=500. The results get a folder "
+        "of their own. May be repeated.",
+    ),
+]
+Methods = Annotated[
+    list[str] | None,
+    Option(
+        "--method",
+        metavar="NAME",
+        help="Take only this method. The results get a folder of their own. May be repeated.",
+    ),
+]
 Address = Annotated[
     str | None,
     Option(

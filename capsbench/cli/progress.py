@@ -33,7 +33,12 @@ def estimate_line(backlog: Backlog, cluster: Cluster) -> str | None:
     if found is None:
         failed = "No estimate: timing a few training steps failed, so some trials may fail too."
         return failed if backlog.tasks else None
-    needs, later = found.needs, " Later stages add to it." if backlog.plan.later_trials else ""
+    needs, count = found.needs, backlog.plan.later_trials
+    later = (
+        f" Up to {counted(count, 'later trial')}, which depend on these, add to it."
+        if count
+        else ""
+    )
     return (
         f"Estimate: {duration(needs.seconds)}, {counted(found.slots, 'trial')} at a time on "
         f"{found.allocation} each; "

@@ -23,6 +23,8 @@ def run(
     data: options.Data = None,
     out: options.Out = "runs",
     profile: options.Profile = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
     address: options.Address = None,
     gpus: options.Gpus = None,
     cpus: options.Cpus = None,
@@ -52,11 +54,15 @@ def run(
     Finished trials are stored and reused. To resume a study that was interrupted, or to extend one
     that you have edited, run the same command again.
     """
+    from capsbench.config.command_line import Overrides
     from capsbench.execution.resources import Resources
     from capsbench.execution.runner import Request
 
     bound, resources = options.bindings(data), Resources(address, gpus, cpus, workers, wait)
-    request = Request.of(study, bound, out, profile, resources, retry_failed, submitted_from, track)
+    overrides = Overrides(tuple(settings or ()), tuple(methods or ()))
+    request = Request.of(
+        study, bound, out, profile, resources, retry_failed, submitted_from, track, overrides
+    )
     with messages("Stopped. Run the same command again to resume."):
         if debug:
             _debug(request)
@@ -76,6 +82,8 @@ def plan(
     data: options.Data = None,
     out: options.Out = "runs",
     profile: options.Profile = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
     address: options.Address = None,
     gpus: options.Gpus = None,
     cpus: options.Cpus = None,
@@ -98,6 +106,7 @@ def plan(
     nothing under --out.
     """
     from capsbench.cli.progress import estimate_line
+    from capsbench.config.command_line import Overrides
     from capsbench.execution.resources import Resources
     from capsbench.execution.runner import Request
     from capsbench.planning.listing import trial_list_json
@@ -105,7 +114,10 @@ def plan(
     from capsbench.reporting.outline import plan_blocks
 
     bound, resources = options.bindings(data), Resources(address, gpus, cpus, workers, wait)
-    request = Request.of(study, bound, out, profile, resources, retry_failed, submitted_from)
+    overrides = Overrides(tuple(settings or ()), tuple(methods or ()))
+    request = Request.of(
+        study, bound, out, profile, resources, retry_failed, submitted_from, None, overrides
+    )
     if resources.submits:
         _submit(request, ["plan", "--json"] if as_json else ["plan"], estimate)
     runner = _runner(request)
@@ -214,7 +226,9 @@ def _submit(request: "Request", command: list[str], estimate: bool, detach: bool
     def relay(line: str, is_output: bool) -> None:
         typer.echo(line, nl=False, err=not is_output)
 
-    command = command if estimate else [*command, "--no-estimate"]
+    command = [*command, *request.overrides.options]
+    if not estimate:
+        command.append("--no-estimate")
     stopped = "Disconnected. If the job was already submitted, it keeps running on the cluster."
     with messages(stopped):
         raise typer.Exit(submit(request, command, detach, relay))

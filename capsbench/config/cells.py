@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
+from capsbench.config.changes import tuned_paths
 from capsbench.config.conflicts import refuse_overridden_grid
 from capsbench.config.labels import plain_value, settings_words, value_at
-from capsbench.config.methods import method_names, read_method, read_setup, tuned_paths
+from capsbench.config.methods import method_names, read_method, read_setup
 from capsbench.config.overrides import Keys, subsection
 from capsbench.config.spec import Cell, FurtherTest, Header, Transfer, TransferSource
 from capsbench.config.training import layered
@@ -81,10 +82,11 @@ def _require_fair_tuning(cell: Cell) -> None:
         for method in cell.methods
         if any(not isinstance(setup.model, Tool) for setup in method.candidates.values())
     }
-    if len(set(counts.values())) > 1:
+    if len(set(counts.values())) > 1 and not cell.header.search:
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
         cause = "must give every method the same number of candidates, so that the comparison is"
-        raise cell.document.error(["tune"], f"{cause} fair, but {listed}")
+        remedy = "even them out, or add 'search: {trials: 16}', which tunes every method alike"
+        raise cell.document.error(["tune"], f"{cause} fair, but {listed}; {remedy}")
 
 
 def _with_grid_values(cell: Cell, grid_paths: list[Keys]) -> Cell:
@@ -141,7 +143,7 @@ def _tunings(cell: Cell, grid_paths: list[Keys]) -> Iterator[Cell]:
         return
     if document.get("groups") or document.get("stages"):
         raise document.error(["also_untuned"], "cannot be used with groups or stages; remove it")
-    untuned = _plain_cell(document.without("tune"), grid_paths, cell.finder)
+    untuned = _plain_cell(document.without("tune", "search"), grid_paths, cell.finder)
     yield subtitled(untuned, "untuned", tuning="untuned")
     if tuned_paths(document):
         yield subtitled(cell, "tuned", tuning="tuned")

@@ -18,7 +18,7 @@ def of_method(method: str, paths: Iterable[Keys]) -> list[Keys]:
     return [("methods", method, *path) for path in paths]
 
 
-def _is_same_setting(first: Keys, second: Keys) -> bool:
+def is_same_setting(first: Keys, second: Keys) -> bool:
     """A setting of the whole study is also that of each method. Alternatives count as one."""
     if first[0] == second[0] == "methods" and first[:2] != second[:2]:
         return False
@@ -31,7 +31,7 @@ def refuse_overlap(
     document: Section, where: Keys, varied: Iterable[Keys], other: str, overriding: Iterable[Keys]
 ) -> None:
     for path, later in product(varied, overriding):
-        if _is_same_setting(path, later):
+        if is_same_setting(path, later):
             cause = f"sets {'.'.join(path)}, which {other} would override; set it in one place"
             raise document.error(where, cause)
 
@@ -40,7 +40,9 @@ def refuse_overridden(
     document: Section, where: Keys, varied: list[Keys], tuned: Iterable[Keys] = ()
 ) -> None:
     """Check `varied` against all that is applied last: tuning, seeds and a transfer's training."""
-    refuse_overlap(document, where, varied, "tune", tuned)
+    refuse_overlap(
+        document, where, varied, "the search" if document.get("search") else "tune", tuned
+    )
     if document.get("seeds"):
         refuse_overlap(document, where, varied, "seeds", [("train", "seed")])
     for key in ("from", "fine_tune"):

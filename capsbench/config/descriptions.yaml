@@ -11,6 +11,11 @@ published: The numbers of the paper's tables to show beside the results.
 grid: "Settings to vary, such as {split.images: [50, 150]}. The methods are compared under every combination."
 preview: Settings that replace the study's under --profile preview, for a quick first look.
 tune: For each method, the settings to try. Each fold keeps those with the best validation Dice.
+range: The lowest and highest value for a search to sample.
+log: The lowest and highest value for a search to sample on a log scale.
+search: Sample each method's settings, and stop poor candidates early. A method without an entry under 'tune' searches its learning rate and weight decay.
+trials: How many candidates each method tries in each fold.
+search.seed: The random seed with which the candidates are sampled.
 also_untuned: Also report the methods without tuning.
 
 groups: Ablations, by name. Each varies some settings of one method, and gets its own table.

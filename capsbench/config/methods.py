@@ -1,15 +1,30 @@
 """Read one method of a study: its setup, its variants and its candidates for tuning."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import product
 from typing import Any, cast
 
+from capsbench.config.changes import (
+    apply_change,
+    has_built_in_space,
+    has_search,
+    read_changes,
+    tuned_settings,
+    values_of,
+)
 from capsbench.config.conflicts import of_method, refuse_overridden
-from capsbench.config.labels import settings_words, value_at
-from capsbench.config.overrides import MOST_TRIALS, Keys, leaves, merge, nested, subsection
-from capsbench.config.spec import MethodKeys, MethodSpec, Outside, Setup, Teacher
+from capsbench.config.labels import settings_words
+from capsbench.config.overrides import subsection
+from capsbench.config.spaces import built_in_entry, read_space
+from capsbench.config.spec import (
+    Candidate,
+    MethodKeys,
+    MethodSpec,
+    Outside,
+    Search,
+    Setup,
+    Teacher,
+    Tuning,
+)
 from capsbench.config.training import layered, read_train
 from capsbench.errors import require, suggest
 from capsbench.models.base import Model, study_fields
@@ -114,7 +129,7 @@ def _teacher(document: Section, name: str, finder: Finder) -> Teacher:
         if SELF in trained and name != SELF:
             raise methods.error([SELF], "has the name that 'teacher' keeps for itself; rename it")
         return Teacher(SELF)
-    return Teacher(chain[1], tuple(_read_candidates(document, chain[1], finder)[0].items()))
+    return Teacher(chain[1], _read_tuning(document, chain[1], finder))
 
 
 def _tool_setup(document: Section, name: str, finder: Finder) -> Setup:
@@ -205,92 +220,41 @@ def _model(document: Section, name: str, finder: Finder) -> Model:
     return model
 
 
-def read_changes(parent: Section, key: str, *within: str) -> list[Section]:
-    """Changes to a method: every combination of a mapping of lists, or a list of mappings."""
-    value = parent.get(key)
-    if isinstance(value, list) and value and all(isinstance(item, Section) for item in value):
-        return value
-    if not (isinstance(value, Section) and value):
-        cause = "must give the settings to try, such as {lr: [1e-3, 1e-2]}"
-        raise parent.error([key], cause, within)
-    for setting, options in value.items():
-        if not isinstance(options, list) or not options:
-            raise value.error(
-                [setting], "must list the values to try, such as [a, b]", [*within, key]
-            )
-    if math.prod(map(len, value.values())) > MOST_TRIALS:
-        raise parent.error(
-            [key], f"makes more than the limit of {MOST_TRIALS:,} trials; list fewer values", within
-        )
-    changes = [value.only(value) for _ in product(*value.values())]
-    for change, options in zip(changes, product(*value.values()), strict=True):
-        change.update(zip(value, options, strict=True))
-    return changes
-
-
-def _expanded(change: Section) -> Section:
-    expanded = Section(change.place)
-    for key, value in change.items():
-        expanded = merge(expanded, nested(tuple(key.split(".")), value, change.places[key]))
-    return expanded
-
-
-def apply_change(document: Section, name: str, change: Section) -> Section:
-    return merge(document, nested(("methods", name), _expanded(change), change.place))
-
-
-def changed_paths(changes: Iterable[Section]) -> list[Keys]:
-    return list(dict.fromkeys(path for change in changes for path in leaves(_expanded(change))))
-
-
-def values_of(setup: Setup, paths: Iterable[Keys]) -> dict[str, Any]:
-    return {".".join(path): value_at(setup, path) for path in paths}
-
-
-def tuned_paths(document: Section) -> list[Keys]:
-    tune = subsection(document, "tune")
-    tuned = (name for name in tune if tune[name] is not None)
-    return [p for n in tuned for p in of_method(n, changed_paths(read_changes(tune, n, "tune")))]
-
-
 def read_method(
     document: Section, method: str, finder: Finder, name: str, label: str, is_base: bool = False
 ) -> MethodSpec:
     """One row of a table, from a method of the study."""
     if outside := read_outside(document, method):
-        return MethodSpec(name, label, {}, document, outside)
-    candidates, paths = _read_candidates(document, method, finder)
-    edges: dict[str, list[str]] = {words: [] for words in candidates}
-    for path in paths:
-        values = {words: value_at(setup, path) for words, setup in candidates.items()}
-        are_numbers = all(type(value) in (int, float) for value in values.values())
-        if are_numbers and len(set(values.values())) > 1:
-            ends = {min(values.values()): "lowest", max(values.values()): "highest"}
-            for words, value in values.items():
-                if value in ends:
-                    edges[words].append(f"the {ends[value]} {'.'.join(path)}")
-    return MethodSpec(name, label, candidates, document, None, is_base, edges)
+        return MethodSpec(name, label, method, Tuning(), document, outside)
+    tuning = _read_tuning(document, method, finder)
+    return MethodSpec(name, label, method, tuning, document, None, is_base)
 
 
-def _read_candidates(
-    document: Section, name: str, finder: Finder
-) -> tuple[dict[str, Setup], list[Keys]]:
-    """The candidates, and the settings in which they differ."""
+def _read_tuning(document: Section, name: str, finder: Finder) -> Tuning:
     tune = subsection(document, "tune")
-    if tune.get(name) is None:
-        return {"": read_setup(document, name, finder)}, []
-    changes = read_changes(tune, name, "tune")
-    paths = changed_paths(changes)
+    if has_built_in_space(document, name):
+        entry = built_in_entry(read_setup(document, name, finder), document.places["search"])
+        paths = [tuple(key.split(".")) for key in entry]
+    elif tune.get(name) is None:
+        return Tuning((Candidate("", read_setup(document, name, finder)),))
+    else:
+        entry, paths = tune[name], tuned_settings(document, name)
     if ("train", "seed") in paths:
-        raise tune.error(
-            [name],
-            "cannot tune train.seed, which would only pick the luckiest seed; to repeat trials, "
-            "use 'seeds: [0, 1, 2]'",
-            ["tune"],
-        )
+        cause = "cannot tune train.seed, which would only pick the luckiest seed"
+        raise tune.error([name], f"{cause}; to repeat trials, use 'seeds: [0, 1, 2]'", ["tune"])
     refuse_overridden(document, ("tune", name), of_method(name, paths))
-    setups = [read_setup(apply_change(document, name, change), name, finder) for change in changes]
-    candidates = {settings_words(values_of(setup, paths)): setup for setup in setups}
-    if len(candidates) < len(setups):
+
+    def read(change: Section) -> Candidate:
+        setup = read_setup(apply_change(document, name, change), name, finder)
+        values = values_of(setup, paths)
+        return Candidate(settings_words(values), setup, values)
+
+    if has_search(document):
+        if document["methods"][name].get("tool"):
+            raise tune.error([name], "is a tool, which configures itself; remove it", ["tune"])
+        search = validate(Search, subsection(document, "search"), ["search"])
+        return read_space(entry, name, search, read)
+    candidates = tuple(map(read, read_changes(tune, name, "tune")))
+    if len({candidate.name for candidate in candidates}) < len(candidates):
         raise tune.error([name], "lists the same settings twice; remove one", ["tune"])
-    return candidates, paths
+    return Tuning(candidates)

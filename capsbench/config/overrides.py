@@ -115,12 +115,18 @@ def _path(study: Section, grid: Section, key: str) -> Keys:
         raise grid.error([key], f"{cause}; {suggest(section, SECTIONS)}", ["grid"])
     if section != "methods" or not rest:
         return tuple(key.split("."))
-    # A method's name may itself hold dots.
     methods = subsection(study, "methods")
-    for name in sorted(methods, key=len, reverse=True):
-        if f"{rest}.".startswith(f"{name}."):
-            return ("methods", name, *rest[len(name) :].split(".")[1:])
+    if path := method_path(methods, rest):
+        return section, *path
     raise grid.error([key], f"matches no method; {suggest(rest.split('.')[0], methods)}", ["grid"])
+
+
+def method_path(methods: Section, dotted: str) -> Keys:
+    """A method's name, which may itself hold dots, and the keys after it. Empty if none fits."""
+    for name in sorted(methods, key=len, reverse=True):
+        if f"{dotted}.".startswith(f"{name}."):
+            return name, *dotted[len(name) :].split(".")[1:]
+    return ()
 
 
 def nested(path: Keys, value: Any, place: str) -> Section:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
 from capsbench.config.cells import read_chains
+from capsbench.config.command_line import Overrides, overridden
 from capsbench.config.conflicts import refuse_overlap
+from capsbench.config.mistakes import read_or_refuse
 from capsbench.config.overrides import MOST_TRIALS, SECTIONS, Grid, leaves, merge, subsection
 from capsbench.config.spec import Cell, Profile, Study
 from capsbench.config.variants import entry_names
@@ -17,7 +20,17 @@ from capsbench.ivus.simulator.sets import SETS
 from capsbench.plugins.finder import Finder
 from capsbench.yamlfile import Section, read_yaml, refuse_unknown_keys
 
-DATASET_KEYS = (*SECTIONS, "also_test", "grid", "seeds", "groups", "stages", "tune", "transfer")
+DATASET_KEYS = (
+    *SECTIONS,
+    "also_test",
+    "grid",
+    "seeds",
+    "groups",
+    "stages",
+    "tune",
+    "search",
+    "transfer",
+)
 PREVIEW_KEYS = (*DATASET_KEYS, "datasets")
 KEYS = (
     "name",
@@ -30,24 +43,53 @@ KEYS = (
     "preview",
 )
 
+# The keys that decide which settings apply, and so are overridden first.
+_OUTER_KEYS = ("name", "datasets", "preview")
+
 Chains = list[list[Cell]]
 
 
 def read_study(
-    path: Path, bound: Mapping[str, Path], profile: Profile | None = None, find_data: bool = True
+    path: Path,
+    bound: Mapping[str, Path],
+    profile: Profile | None = None,
+    find_data: bool = True,
+    overrides: Overrides | None = None,
 ) -> Study:
     """Read a study and check both its profiles. `bound` holds the paths given with --data."""
     if profile not in (None, *get_args(Profile)):
         raise InputError(f"the profile '{profile}' is unknown; choose preview or full")
-    document = read_yaml(path)
+    document, overrides = read_yaml(path), overrides or Overrides()
+    changes, finder = overrides.read(document), Finder([path.parent, Path()])
+    study = read_or_refuse(
+        path,
+        [document, changes],
+        lambda: _read(path, document, changes, finder, bound, profile, find_data),
+    )
+    chains = _of_methods(study.chains, overrides.methods) if overrides.methods else study.chains
+    data = {name: study.data[name] for name in _data_sections(chains)}
+    return replace(study, name=overrides.renamed(study.name), chains=chains, data=data)
+
+
+def _read(
+    path: Path,
+    document: Section,
+    changes: Section,
+    finder: Finder,
+    bound: Mapping[str, Path],
+    profile: Profile | None,
+    find_data: bool,
+) -> Study:
     refuse_unknown_keys(document, KEYS, [])
+    refuse_unknown_keys(changes, KEYS, [])
+    _check_preview(document, subsection(document, "preview"))
+    document, changes = merge(document, changes.only(_OUTER_KEYS)), changes.without(*_OUTER_KEYS)
     if not document.get("name"):
         document.put("name", path.stem, str(path))
     preview = subsection(document, "preview")
-    _check_preview(document, preview)
-    finder = Finder([path.parent, Path()])
-    full = _chains(document, Section(preview.place), finder)
-    previewed = _chains(document, preview, finder) if preview else full
+    refuse_unknown_keys(preview, PREVIEW_KEYS, ["preview"])
+    full = _chains(document, Section(preview.place), changes, finder)
+    previewed = _chains(document, preview, changes, finder) if preview else full
 
     names = {*_data_sections(full + previewed), *_prediction_names(full + previewed)}
     if unused := [name for name in bound if name not in names]:
@@ -72,9 +114,22 @@ def read_study(
     )
 
 
+def _of_methods(chains: Chains, wanted: tuple[str, ...]) -> Chains:
+    """Those methods and their variants. They still have their teachers, and the size they match."""
+    known = dict.fromkeys(row.method for chain in chains for row in chain[0].methods)
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"--method {unknown[0]}: is not a method; {suggest(unknown[0], known)}")
+
+    def narrowed(cell: Cell) -> Cell:
+        rows = [row for row in cell.methods if row.method in wanted]
+        has_baseline = any(row.name == cell.baseline for row in rows)
+        return replace(cell, methods=rows, baseline=cell.baseline if has_baseline else None)
+
+    return [list(map(narrowed, chain)) for chain in chains if narrowed(chain[0]).methods]
+
+
 def _check_preview(document: Section, preview: Section) -> None:
     """Refuse empty entries, except where a preview uses one to remove an existing entry."""
-    refuse_unknown_keys(preview, PREVIEW_KEYS, ["preview"])
     for key in ("methods", "groups", "stages", "tune", "datasets", "also_test"):
         entries, changes = subsection(document, key), subsection(preview, key, "preview")
         for name, entry in entries.items():
@@ -101,13 +156,13 @@ def _by_dataset(study: Section, preview: Section) -> Iterator[tuple[str, Section
         yield name, merged
 
 
-def _chains(study: Section, preview: Section, finder: Finder) -> Chains:
+def _chains(study: Section, preview: Section, changes: Section, finder: Finder) -> Chains:
     chains, trials = [], 0
     for dataset, document in _by_dataset(study, preview):
         if "grid" not in preview:
             varied = Grid(document).paths
             refuse_overlap(document, ("preview",), leaves(preview), "the grid", varied)
-        document = merge(document, preview)
+        document = overridden(merge(document, preview), changes)
         grid = Grid(document)
         for paths, later in combinations(grid.paths_by_axis, 2):
             refuse_overlap(document, ("grid",), paths, "a later axis", later)
@@ -124,7 +179,7 @@ def _chains(study: Section, preview: Section, finder: Finder) -> Chains:
 def trial_count(cell: Cell) -> int:
     if cell.further_test:
         return 0
-    candidates = sum(len(method.candidates) for method in cell.methods)
+    candidates = sum(method.tuning.trial_count for method in cell.methods)
     return candidates * len(cell.split.chosen_folds) * len(cell.header.seeds or [0])
 
 

@@ -110,7 +110,9 @@ def study_schema() -> Schema:
         **dict.fromkeys(["args", "loss_args", "step_args"], _ANY_MAPPING),
         **{key: {"$ref": f"#/definitions/{key}"} for key in METHOD_SECTIONS},
     }
-    lists = _named({"type": "array", "minItems": 1})
+    values = {"type": "array", "minItems": 1}
+    ranges = _mapping(dict.fromkeys(["range", "log"], _of(tuple[float, float])))
+    lists = _named(values)
     changes = {"anyOf": [lists, {"type": "array", "items": {"type": "object"}}]}
     group = _mapping(
         {"method": _of(str), "base": _ANY_MAPPING, "vary": changes, **_keys(Published)}
@@ -128,7 +130,7 @@ def study_schema() -> Schema:
         "grid": lists,
         "groups": _named(group),
         "stages": _named(group),
-        "tune": _named(changes),
+        "tune": _named({"anyOf": [changes, _named({"anyOf": [values, ranges]})]}),
         "transfer": _mapping(_keys(Transfer) | transfer),
     }
 

@@ -33,6 +33,8 @@ def read_train(
     recipe = given.get("recipe") or DEFAULT_RECIPE
     if recipe not in get_args(Recipe):
         raise given.error(["recipe"], f"is unknown; {suggest(str(recipe), RECIPES)}", within)
+    for key in given.only(["lr", "loss"]):
+        raise given.error([key], "belongs to a method; set it beside the method's model", within)
     values = RECIPES[recipe] | {"recipe": recipe}
     if steps and recipe == "standard":
         values["steps"] = steps

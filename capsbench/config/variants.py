@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 
+from capsbench.config.changes import (
+    apply_change,
+    changed_paths,
+    read_changes,
+    tuned_paths,
+    values_of,
+)
 from capsbench.config.conflicts import of_method, refuse_overlap, refuse_overridden
 from capsbench.config.labels import difference_words, variant_words
 from capsbench.config.methods import (
-    apply_change,
-    changed_paths,
     method_names,
-    read_changes,
     read_method,
     read_outside,
     read_setup,
     require_printable,
-    tuned_paths,
-    values_of,
 )
 from capsbench.config.overrides import nested, subsection
 from capsbench.config.spec import Cell, MethodSpec, Published, Setup, Stage

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from capsbench.config.command_line import Overrides
 from capsbench.config.reader import read_study, trial_count
 from capsbench.config.shipped import find_study, shipped_studies
 from capsbench.config.spec import Profile
@@ -55,12 +56,15 @@ class Request:
     submitted_from: Path | None = None
     """For a job, where its study file lies on the machine that sent it."""
     track: Service | None = None
+    overrides: Overrides = field(default_factory=Overrides)
 
     @staticmethod
-    def of(study: PathName, data: Mapping[str, PathName], out: PathName, *rest: Any) -> "Request":
+    def of(
+        study: PathName, data: Mapping[str, PathName], out: PathName, *rest: Any, **named: Any
+    ) -> "Request":
         """From names as users write them."""
         bound = {name: Path(path).expanduser() for name, path in data.items()}
-        return Request(find_study(str(study)), locate(out), bound, *rest)
+        return Request(find_study(str(study)), locate(out), bound, *rest, **named)
 
 
 class TrialsFailedError(RuntimeError):
@@ -78,7 +82,9 @@ class Runner:
     ) -> None:
         """Read and check the study and its data. Nothing is written under `out` yet."""
         self._request, self._warn, self._id = request, warn, secrets.token_hex(8)
-        self._study = read_study(request.study, request.data, request.profile)
+        self._study = read_study(
+            request.study, request.data, request.profile, overrides=request.overrides
+        )
         self._datasets = load_datasets(self._study, track)
         self._store = TrialStore(request.out)
         self.tracking = request.track and Tracking.of(request.track, self._study.name, request.out)
@@ -96,6 +102,7 @@ class Runner:
         failures = self._failed_now | stored
         workers = self._request.resources.workers
         backlog = plan_study(self._study, self._datasets, self._inventory, failures, workers)
+        backlog.plan.overrides = self._request.overrides.options
         if not self._has_planned:
             self._has_planned = True
             notice = outdated_notice(self._request.out, self._stored_plan(backlog))
@@ -135,8 +142,10 @@ class Runner:
                 self.publish(self.plan())
                 raise
             results = self.publish(backlog)
-        if failures := backlog.failures:
-            raise TrialsFailedError(results, {key: each.cause for key, each in failures.items()})
+        if causes := {
+            trial.id: trial.failure for _, trial in backlog.plan.entries() if trial.failure
+        }:
+            raise TrialsFailedError(results, causes)
         return results
 
     def _run_rounds(self, backlog: Backlog, cluster: Cluster, watch: Watcher) -> Backlog:
@@ -217,7 +226,7 @@ class Runner:
             word for name, path in request.data.items() for word in ("--data", f"{name}={path}")
         )
         words = ["run", study, *data, "--out", request.out, "--profile", self._study.profile]
-        return shlex.join(["capsbench", *map(str, words)])
+        return shlex.join(["capsbench", *map(str, words), *request.overrides.options])
 
     def _stored_plan(self, backlog: Backlog) -> Plan:
         """The plan with where it came from, which decides whose results it may replace."""

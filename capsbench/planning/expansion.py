@@ -1,19 +1,22 @@
 """Expand a cell into trials and evaluations: one for each method, candidate, fold and seed."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from capsbench.config.spec import Cell, Setup, Study
+from capsbench.config.spec import Candidate, Cell, Setup, Study, Tuning
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.entries import files_digest
 from capsbench.data.labels.outside import MaskFolder
 from capsbench.data.splits.folds import Fold
 from capsbench.errors import refuse_all, require
 from capsbench.hashing import digest
+from capsbench.planning.contests import Judge
 from capsbench.planning.designs import Design, Designs
+from capsbench.planning.entries import Entry
 from capsbench.planning.inputs import (
     require_same_channels,
     require_same_scale,
@@ -21,49 +24,22 @@ from capsbench.planning.inputs import (
     resolve_inputs,
     resolve_resolution,
 )
+from capsbench.planning.search import search, shortened
 from capsbench.planning.trials import Evaluation, OutsideMasks, Trial
 from capsbench.planning.trying import frozen_by_rates, require_small_batches_to_work, tried_setup
 from capsbench.plugins.finder import Finder
 from capsbench.plugins.plugin import CustomStep
-from capsbench.prediction.postprocess import Evaluate
 from capsbench.training.settings import Train
-
-
-class Entry(NamedTuple):
-    """What one method needs for one fold and seed."""
-
-    method: str
-    candidate: str
-    source: Trial | OutsideMasks
-    fold: Fold
-    evaluate: Evaluate = Evaluate()
-    role: Literal["candidate", "source", "teacher"] = "candidate"
-    """Only a candidate is tested. The others provide it with weights, or with masks."""
-    reasons: Mapping[str, str] = {}
-    """Each setting that was chosen from the data, with its value and why."""
-    asked: Evaluate = Evaluate()
-    """`evaluate`, before anything was chosen from the data."""
-    is_contested: bool = False
-    """Whether it is one of several candidates."""
-    teacher: str | None = None
-
-    @property
-    def evaluation(self) -> Evaluation | None:
-        is_tested = self.role == "candidate"
-        return Evaluation(self.source, self.fold.test, self.evaluate) if is_tested else None
-
-
-Choose = Callable[[Mapping[str, list[Entry]]], str]
-"""The best of a teacher's candidates, whose entries have been planned."""
 
 
 class Expander:
     """It remembers its checks and folds, since most cells share theirs."""
 
     def __init__(
-        self, study: Study, datasets: Mapping[str, Dataset], workers: int, choose: Choose
+        self, study: Study, datasets: Mapping[str, Dataset], workers: int, judge: Judge
     ) -> None:
-        self._choose = choose
+        self._judge = judge
+        self._chosen_teachers: dict[object, list[Entry]] = {}
         self._datasets, self._predictions, self._workers = (
             tuple(datasets.values()),
             study.predictions,
@@ -82,19 +58,39 @@ class Expander:
 
     def entries(self, cell: Cell) -> Iterator[Entry]:
         designs = self.designs.of(cell)
+        self._chosen_teachers.clear()
         for method in cell.methods:
             if method.outside:
                 for fold, tested_on, *_ in designs:
                     masks = self._outside_masks(method.outside.predictions, fold, tested_on)
                     yield Entry(method.name, "", masks, fold)
-            for candidate, setup in method.candidates.items():
-                with cell.document.locating((), "methods", method.name):
-                    for design in designs:
-                        yield from self._entries(cell, method.name, candidate, setup, design)
+            yield from self._contest(cell, method.name, method.tuning, designs)
+
+    def _contest(
+        self, cell: Cell, method: str, tuning: Tuning, designs: list[Design]
+    ) -> Iterator[Entry]:
+        """The entries of all a method's candidates. Each fold searches for itself."""
+        with cell.document.locating((), "methods", method):
+            if tuning.space:
+                for design in designs:
+                    expand = partial(self._entries, cell, method, design, True)
+                    yield from search(tuning.space, expand, self._judge.final_scores)
+                return
+            for candidate, design in product(tuning.candidates, designs):
+                yield from self._entries(
+                    cell, method, design, len(tuning.candidates) > 1, candidate
+                )
 
     def _entries(
-        self, cell: Cell, method: str, candidate: str, asked: Setup, design: Design
+        self,
+        cell: Cell,
+        method: str,
+        design: Design,
+        is_contested: bool,
+        candidate: Candidate,
+        share: float = 1,
     ) -> Iterator[Entry]:
+        asked = shortened(candidate.setup, share) if share < 1 else candidate.setup
         target, source = design.fold.dataset, design.source.dataset if design.source else None
         setup, reasons = self._resolve_resolution(asked, design.fold.train, target)
         setup = self._fitted(setup, target, source, cell.dataset in self._retrained, cell.finder)
@@ -106,32 +102,33 @@ class Expander:
             for trial, fold, role in self._trials(cell, setup, design, seed, extras):
                 yield Entry(
                     method,
-                    candidate,
+                    candidate.name,
                     trial,
                     fold,
                     setup.evaluate,
-                    role,
+                    "search" if role == "candidate" and share < 1 else role,
                     reasons,
                     asked.evaluate,
-                    bool(candidate),
+                    is_contested,
                     setup.teacher.name if setup.teacher else None,
+                    candidate.values,
+                    share,
                 )
 
     def _teachers(
         self, cell: Cell, method: str, setup: Setup, design: Design
     ) -> Generator[Entry, None, list[Entry]]:
         """Yield the trials of the method's teacher, and return the chosen one for each seed."""
-        if not (setup.teacher and setup.teacher.candidates and self._unlabelled(cell, design)):
+        teacher = setup.teacher
+        if not (teacher and teacher.tuning.candidates and self._unlabelled(cell, design)):
             return []
-        rivals: dict[str, list[Entry]] = {}
-        for candidate, theirs in setup.teacher.candidates:
-            with cell.document.locating((), "methods", setup.teacher.name):
-                for entry in self._entries(cell, setup.teacher.name, candidate, theirs, design):
-                    teacher = entry._replace(method=method, role="teacher")
-                    yield teacher
-                    if entry.role == "candidate":
-                        rivals.setdefault(candidate, []).append(teacher)
-        return rivals[self._choose(rivals) if len(rivals) > 1 else next(iter(rivals))]
+        if (key := (method, teacher.name, design)) not in self._chosen_teachers:
+            entries = []
+            for entry in self._contest(cell, teacher.name, teacher.tuning, [design]):
+                yield entry._replace(method=method, role="teacher")
+                entries.append(entry)
+            self._chosen_teachers[key] = self._judge.choose_teacher(entries)
+        return self._chosen_teachers[key]
 
     def _unlabelled(self, cell: Cell, design: Design) -> Cases:
         """A network that is tested as it comes from its source learns nothing here."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from capsbench.config.cells import variant_cell
 from capsbench.config.reader import trial_count
-from capsbench.config.spec import Cell, Study
+from capsbench.config.spec import Cell, MethodSpec, Study
 from capsbench.data.builtin import simulated_folder
 from capsbench.data.cases import Dataset
 from capsbench.data.loading import load_dataset
@@ -14,7 +14,8 @@ from capsbench.models.tool import Tool
 from capsbench.planning.backlog import Backlog
 from capsbench.planning.contests import Judge
 from capsbench.planning.data_facts import data_summary, data_warnings
-from capsbench.planning.expansion import Entry, Expander
+from capsbench.planning.entries import Entry
+from capsbench.planning.expansion import Expander
 from capsbench.planning.inventory import Inventory
 from capsbench.planning.notes import Notes
 from capsbench.planning.published import published_values
@@ -26,6 +27,7 @@ from capsbench.store.plan import (
     Method,
     Plan,
     PlannedTrial,
+    Range,
 )
 from capsbench.store.work import Failure
 
@@ -72,7 +74,7 @@ class _Planner:
         self._inventory, self._failures = inventory, failures
         self._judge = Judge(study, inventory, backlog.failures)
         self._notes = Notes(backlog.plan.warnings)
-        self._expander = Expander(study, datasets, workers, self._judge.choose_teacher)
+        self._expander = Expander(study, datasets, workers, self._judge)
         self._splits: dict[Fold, int] = {}
 
     def follow(self, chain: list[Cell]) -> None:
@@ -87,11 +89,7 @@ class _Planner:
             methods = sorted(cell.methods, key=lambda method: not method.is_base)
             results = [trial for trial in comparison.trials if trial.role == "result"]
             rivals = {m.name: [t for t in results if t.method == m.name] for m in methods}
-            decided = self._judge.is_decided(comparison.trials)
-            if (
-                not decided
-                or (winner := self._judge.choose(comparison, None, None, rivals, {})) is None
-            ):
+            if (winner := self._judge.choose_variant(comparison, rivals)) is None:
                 self._plan.later_trials += sum(map(_most_new_trials, chain[position + 1 :]))
                 return
             start = next(method.document for method in methods if method.name == winner)
@@ -108,11 +106,11 @@ class _Planner:
             source=cell.source.data if cell.source else None,
             has_seeds=bool(cell.header.seeds),
             varied=cell.varied,
-            methods={m.name: Method(m.name, m.label, m.is_base) for m in cell.methods},
+            methods={m.name: _method(m) for m in cell.methods},
             baseline=cell.baseline,
         )
         self._plan.cells.append(comparison)
-        contests: dict[tuple[str, int], dict[str, list[PlannedTrial]]] = {}
+        contests: dict[tuple[str, int], list[Entry]] = {}
         for entry in self._expander.entries(cell):
             is_contested = bool(cell.stage or entry.is_contested)
             comparison.trials.append(planned := self._enter(entry, comparison, is_contested))
@@ -125,8 +123,10 @@ class _Planner:
                 comparison.withheld_patients = max(withheld, comparison.withheld_patients)
                 continue
             comparison.design = entry.fold.design
-            rivals = contests.setdefault((entry.method, entry.fold.index), {})
-            rivals.setdefault(entry.candidate, []).append(planned)
+            if entry.is_contested:
+                contests.setdefault((entry.method, entry.fold.index), []).append(entry)
+            else:
+                self._make_result(planned)
             method = comparison.methods[entry.method]
             if cell.published and method.published is None and isinstance(entry.source, Trial):
                 method.published = published_values(cell.published, entry.source, dataset)
@@ -137,17 +137,20 @@ class _Planner:
             comparison.untested_patients = len(offered) - len(tested)
         for method_spec in cell.methods:
             self._notes.on_teacher(method_spec, cell, comparison)
-        for (name, fold), rivals in contests.items():
-            chosen: str | None = next(iter(rivals))
-            if len(rivals) > 1:
-                decided = all(map(self._judge.is_decided, rivals.values()))
-                edges = next(method.edges for method in cell.methods if method.name == name)
-                chosen = (
-                    self._judge.choose(comparison, name, fold, rivals, edges) if decided else None
-                )
-            for planned in [] if chosen is None else rivals[chosen]:
-                planned.role = "result"
+        for (name, _), entries in contests.items():
+            for planned in (winner := self._judge.choose_candidate(comparison, entries)):
+                self._make_result(planned)
+            if not (winner or test):
+                most = next(m.tuning.trial_count for m in cell.methods if m.name == name)
+                self._plan.later_trials += most * len(cell.header.seeds or [0]) - len(entries)
         return comparison
+
+    def _make_result(self, planned: PlannedTrial) -> None:
+        planned.role = "result"
+        if planned.finished and planned.params is not None:
+            planned.flop = self.backlog.trials[planned.id].flop(
+                self.backlog.folds[planned.split].test
+            )
 
     def _enter(self, entry: Entry, comparison: Comparison, is_contested: bool) -> PlannedTrial:
         """Add an entry's trial and evaluations to the backlog, and say how far they are."""
@@ -182,7 +185,7 @@ class _Planner:
         )
         if trial:
             self._enter_trial(trial, planned, entry)
-        if validation and planned.finished:
+        if validation and planned.finished and done == needed:
             planned.native_dice = self._inventory.native_dice(validation)
         return planned
 
@@ -206,7 +209,12 @@ class _Planner:
         for warning in warnings_about(trial):
             self._notes.warn(warning)
         if not planned.finished and (failure := self._failure(trial)):
-            backlog.failures[trial.id], planned.failure = failure, failure.cause
+            backlog.failures[trial.id] = failure
+            # For a search, that is a score like any other.
+            if entry.share < 1 and failure.kind == "diverged":
+                planned.finished = True
+            else:
+                planned.failure = failure.cause
 
     def _failure(self, trial: Trial) -> Failure | None:
         for other, _ in trial.needs:
@@ -226,6 +234,16 @@ class _Planner:
             parts = ({case.name: case.patient for case in part} for part in fold.parts.values())
             self._plan.splits.append(FoldFrames(*parts))
         return self._splits[fold]
+
+
+def _method(spec: MethodSpec) -> Method:
+    method = Method(spec.name, spec.label, spec.is_base)
+    if space := spec.tuning.space:
+        method.searched = {
+            k: s if isinstance(s, Range) else None for k, s in space.settings.items()
+        }
+        method.search_counts = tuple(space.counts)
+    return method
 
 
 def _most_new_trials(cell: Cell) -> int:

@@ -152,6 +152,11 @@ class Trial:
     def steps(self) -> int:
         return self.train.total_steps(self.inputs_a_pass)
 
+    def flop(self, cases: Cases) -> int:
+        """To pass once over one of these cases, on average: no overlap, and no mirror images."""
+        inputs = _patches_in(cases, self.sampling) / len(cases)
+        return round(inputs * _forward_flop(self.model, self.classes, self.train.shape))
+
     @property
     def step_work(self) -> int:
         """A rough cost, to order trials and to estimate the time left."""

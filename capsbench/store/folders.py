@@ -62,7 +62,7 @@ def _own_folder(out: Location, name: str, plan: Plan) -> tuple[Location, Plan | 
 
 def _is_same_study(held: Plan, plan: Plan) -> bool:
     """The same file on the same data, edited or not; or an exact copy from anywhere."""
-    if held.is_outdated:
+    if held.is_outdated or held.overrides != plan.overrides:
         return False
     shared = [(held.data[name], plan.data[name]) for name in held.data.keys() & plan.data.keys()]
     same_folder = PurePath(held.folder) == PurePath(plan.folder) or (

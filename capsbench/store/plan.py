@@ -1,5 +1,6 @@
 """The plan of a study. The planner makes it, study.json holds it, and reports read it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -72,8 +73,8 @@ class PlannedTrial:
     """None for a transfer's source and for a teacher, which only provide weights or masks."""
     method: str
     candidate: str
-    role: Literal["result", "candidate", "source", "teacher"]
-    """Only a result's test scores are reported."""
+    role: Literal["result", "candidate", "source", "teacher", "search"]
+    """Only a result's test scores are reported. A search's shortened trainings are not tested."""
     fold: int
     seed: int
     params: int | None
@@ -101,6 +102,8 @@ class PlannedTrial:
     teacher: str | None = None
     unlabelled: int = 0
     """How many images it learns from without their masks."""
+    flop: int | None = None
+    """Of a finished result: for one pass over a test scan of the mean size."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,54 @@ class PublishedValue:
     unit: str | None
     mean: float
     sd: float
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers that a search may give a setting."""
+
+    low: float
+    high: float
+    is_log: bool = False
+    is_whole: bool = False
+
+    def share(self, value: float) -> float:
+        """0 at the low end, and 1 at the high end."""
+        if self.is_log:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    @property
+    def middle(self) -> float:
+        return math.sqrt(self.low * self.high) if self.is_log else (self.low + self.high) / 2
+
+    def rounded(self, value: float) -> float:
+        """A number in the range that is short to write. A narrow range needs more digits."""
+        narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
+        digits = 3 + round(math.log10(narrowness))
+        value = round(value) if self.is_whole else float(f"{value:.{digits}g}")
+        return min(max(value, self.low), self.high)
+
+
+TriedState = Literal["chosen", "lost", "stopped early", "diverged", "undecided"]
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A candidate of one method's tuning, in one fold."""
+
+    method: str
+    fold: int
+    name: str
+    values: dict[str, Any]
+    state: TriedState
+    steps: int
+    trial: str
+    """The id of its longest training. With several seeds, that of the last."""
+    validation_dice: float | None
+    """Of that training."""
+    first_dice: float | None
+    """Of its shortest training, which all its rivals had too."""
 
 
 @dataclass
@@ -125,6 +176,10 @@ class Method:
     """None unless the study names tables of the paper."""
     chosen: dict[str, str] | None = None
     """The settings that its first fold chose from the data, each with its value and the reason."""
+    searched: dict[str, Range | None] = field(default_factory=dict)
+    """The settings that a search samples. One with a list of values has no range."""
+    search_counts: tuple[int, ...] = ()
+    """How many candidates train to each length."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +219,7 @@ class Comparison:
     """Those of a further test set whom the networks might have trained on."""
     choices: list[Choice] = field(default_factory=list)
     trials: list[PlannedTrial] = field(default_factory=list)
+    tried: list[Tried] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -199,7 +255,7 @@ class Plan:
     cells: list[Comparison] = field(default_factory=list)
     splits: list[FoldFrames] = field(default_factory=list)
     later_trials: int = 0
-    """At most this many more follow, in stages whose base is not yet known."""
+    """At most this many more follow, in stages and searches that wait for results."""
     command: str = ""
     versions: dict[str, list[str]] = field(default_factory=dict)
     """Every version of each library that trained a trial."""
@@ -209,6 +265,8 @@ class Plan:
     """The way from the results to the study file's folder, which holds when both move."""
     is_outdated: bool = False
     """Whether an earlier release made it. No run reuses its trials, or replaces its results."""
+    overrides: list[str] = field(default_factory=list)
+    """The options --set and --method that it was run with."""
 
     def entries(self) -> Iterator[tuple[Comparison, PlannedTrial]]:
         return ((cell, trial) for cell in self.cells for trial in cell.trials)

@@ -1,0 +1,58 @@
+"""Propose a search's next candidates with Optuna. The same scores always give the same ones."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from capsbench.config.spec import Point, Space
+from capsbench.store.plan import Range
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+# Half of the candidates are drawn at random. The others follow in this many batches, each in the
+# light of all the scores so far. It must not depend on how many trials can run at once.
+GUIDED_BATCHES = 4
+MOST_DRAWS_FOR_ONE = 50
+
+
+@lru_cache(maxsize=4096)
+def next_points(space: Space, scores: tuple[tuple[Point, float], ...]) -> tuple[Point, ...]:
+    """New points, given the validation Dice of all earlier ones."""
+    import optuna
+    from optuna.samplers import RandomSampler, TPESampler
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    distributions = {key: _distribution(setting) for key, setting in space.settings.items()}
+    study, known = optuna.create_study(direction="maximize"), [point for point, _ in scores]
+    for point, dice in scores:
+        params = dict(zip(distributions, point, strict=True))
+        study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=dice))
+    at_random = -(-space.trials // 2)
+    batch = -(-(space.trials - at_random) // GUIDED_BATCHES)
+    wanted = min(len(known) + batch, space.trials) if scores else at_random
+    seed, points = space.seed * 1009 % 2**31 + len(known), known or [space.first]
+    random, guided = RandomSampler(seed), TPESampler(seed=seed, n_startup_trials=1)
+    study.sampler = guided if scores else random
+    for _ in range(wanted * MOST_DRAWS_FOR_ONE):
+        if len(points) == wanted:
+            break
+        params = study.ask(distributions).params
+        point = tuple(
+            setting.rounded(params[key]) if isinstance(setting, Range) else params[key]
+            for key, setting in space.settings.items()
+        )
+        if point in points:
+            study.sampler = random
+        else:
+            points.append(point)
+    return tuple(points[len(scores) :])
+
+
+def _distribution(setting: Range | int) -> "BaseDistribution":
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+    if isinstance(setting, int):
+        return CategoricalDistribution(range(setting))
+    if setting.is_whole:
+        return IntDistribution(int(setting.low), int(setting.high), setting.is_log)
+    return FloatDistribution(setting.low, setting.high, setting.is_log)
