@@ -1,5 +1,6 @@
 """The commands as Python functions."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,8 @@ import polars as pl
 from capsbench.errors import InputError
 from capsbench.files import PathName
 from capsbench.reporting.analysis.study import Analysis
-from capsbench.reporting.report import Report
+from capsbench.reporting.report import Contents, Report
+from capsbench.reporting.sources import Sources
 from capsbench.store.location import locate
 from capsbench.store.results import Results
 
@@ -93,6 +95,10 @@ def report(
     margin: float | Mapping[str, float] | None = None,
     average: str | None = None,
     table: bool = False,
+    costs: bool = True,
+    ensemble: bool = False,
+    worst: int = 0,
+    cases: Sequence[str] = (),
 ) -> Report:
     """Report on what `run` returned, or on a study's folder such as "runs/scarcity".
 
@@ -110,7 +116,15 @@ def report(
         results = by_column(results, by)
     analysis = Analysis(results, metrics, classes, baseline, methods, margin, average)
     data_paths = {name: Path(path).expanduser() for name, path in (data or {}).items()}
-    return Report(analysis, pictures, data_paths, trials, table)
+    sources = Sources(results.plan, data_paths)
+    document = Report(
+        analysis, sources, Contents(pictures, _as_names(cases), trials, worst, table, costs)
+    )
+    if ensemble:
+        from capsbench.reporting.ensembles import add_ensembles
+
+        add_ensembles(analysis, sources, warnings.warn)
+    return document
 
 
 def _as_names(names: Sequence[str]) -> Sequence[str]:

@@ -76,17 +76,24 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return _suggestion(word, tuple(choices))
 
 
+def suggest_key(key: str, known: Collection[str]) -> str:
+    """For a study's keys, which are too many to list."""
+    if len(known) <= MOST_SUGGESTED or _nearest(key, known):
+        return suggest(key, known)
+    return f"the nearest is '{_nearest(key, known, 0)}', and `capsbench schema` lists all the keys"
+
+
 @lru_cache
 def _suggestion(word: str, choices: tuple[str, ...]) -> str:
     """Cached, because `require` is given its message even when the check passes."""
     if not choices:
         return "there is none to choose from"
-    if near := nearest(word, choices):
+    if near := _nearest(word, choices):
         return f"did you mean '{near}'?"
     return f"choose from {first_few(choices, MOST_SUGGESTED)}"
 
 
-def nearest(word: str, choices: Collection[str], likeness: float = 0.6) -> str | None:
+def _nearest(word: str, choices: Collection[str], likeness: float = 0.6) -> str | None:
     padded = [choice for choice in choices if choice.lstrip("0") == word]
     return next(iter(padded or get_close_matches(word.lower(), choices, 1, likeness)), None)
 

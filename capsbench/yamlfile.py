@@ -17,13 +17,11 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from capsbench.errors import (
-    MOST_SUGGESTED,
     InputError,
     SettingError,
     first_line,
-    nearest,
     refuse_all,
-    suggest,
+    suggest_key,
 )
 from capsbench.files import read_text
 
@@ -189,12 +187,7 @@ def _lacks_colon(key: yaml.Node, value: yaml.Node) -> bool:
 def refuse_unknown_keys(section: Section, known: Collection[str], within: Sequence[str]) -> None:
     for key in section:
         if key not in known:
-            remedy = suggest(key, known)
-            if len(known) > MOST_SUGGESTED and not nearest(key, known):
-                remedy = (
-                    f"the nearest is '{nearest(key, known, 0)}', and `capsbench schema` lists all"
-                )
-            raise section.error([key], f"is not a known key; {remedy}", within)
+            raise section.error([key], f"is not a known key; {suggest_key(key, known)}", within)
 
 
 def keys_of(settings: type) -> list[str]:

@@ -1,6 +1,7 @@
 """The commands that use a study's trained networks."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,9 +10,12 @@ from typer import Argument, Option
 
 from capsbench.cli.options import Folder
 from capsbench.cli.output import warn
+from capsbench.errors import InputError
 
 if TYPE_CHECKING:
     from capsbench.prediction.ensemble import Ensemble
+
+NOT_CLINICAL = "For research, not for clinical use."
 
 Method = Annotated[
     str | None, Option(help="The method to use. By default, the one with the best validation Dice.")
@@ -74,6 +78,23 @@ def predict(
             "name the patient and the study.",
         ),
     ] = False,
+    report: Annotated[
+        bool,
+        Option(
+            "--report",
+            help="Also write an HTML page for each pullback or volume, with overlays and "
+            "measurements. It shows the images.",
+        ),
+    ] = False,
+    frame_spacing_mm: Annotated[
+        float | None,
+        Option(
+            min=1e-6,
+            max=1000,
+            help="For --report, the distance between a pullback's frames. By default it follows "
+            "from a DICOM file's pullback rate and frame time.",
+        ),
+    ] = None,
 ) -> None:
     """Segment new images with a study's trained networks.
 
@@ -84,8 +105,15 @@ def predict(
     from capsbench.prediction.writing import write_predictions
     from capsbench.reporting.wording import counted
 
-    networks = _Networks(folder, method, cell, fold)
+    if frame_spacing_mm is not None and not (report and frame_spacing_mm > 0):
+        raise InputError("--frame-spacing-mm must be a number, and is only used with --report")
+    networks, pages = _Networks(folder, method, cell, fold), None
     images, path = images.absolute(), to.absolute()
+    if report:
+        from capsbench.reporting.pullback import write_pages
+
+        notes = [f"Segmented with {networks.description}.", *(f"{w}." for w in networks.warnings)]
+        pages = partial(write_pages, networks.data, [NOT_CLINICAL, *notes], frame_spacing_mm)
     with networks.loaded() as ensemble:
         count = write_predictions(
             ensemble,
@@ -97,8 +125,10 @@ def predict(
             track,
             warn,
             dicom_seg,
+            pages,
         )
-    networks.warn_if_untrained()
+    for warning in networks.warnings:
+        warn(warning)
     networks.announce(f"{counted(count, networks.data.noun)} to {to}")
 
 
@@ -122,21 +152,24 @@ class _Networks:
 
         return load_ensemble(self._results, self._chosen.trials, warn)
 
-    def warn_if_untrained(self) -> None:
+    @property
+    def warnings(self) -> list[str]:
         folds = self._results.folds
         rows = folds.filter(folds["trial"].is_in([trial.id for trial in self._chosen.trials]))
-        for flag, words in (
-            ("not_learned", "has not learned every class"),
-            ("still_improving", "was still improving when its training ended"),
-        ):
-            if rows[flag].any():
-                warn(f"{self._chosen.method} {words}")
+        faults = {
+            "not_learned": "has not learned every class",
+            "still_improving": "was still improving when its training ended",
+        }
+        return [
+            f"{self._chosen.method} {words}" for flag, words in faults.items() if rows[flag].any()
+        ]
 
-    def announce(self, written: str) -> None:
-        """Say what was written, and with which networks."""
+    @property
+    def description(self) -> str:
         from capsbench.reporting.wording import cell_title, counted
 
         networks = f"{counted(len(self._chosen.trials), 'network')} of {self._chosen.method}"
-        source = cell_title(self._results.plan, self._cell)
-        typer.echo(f"Wrote {written}, with {networks} from {source}.")
-        typer.echo("For research, not for clinical use.")
+        return f"{networks} from {cell_title(self._results.plan, self._cell)}"
+
+    def announce(self, written: str) -> None:
+        typer.echo(f"Wrote {written}, with {self.description}.\n{NOT_CLINICAL}")

@@ -137,6 +137,26 @@ def report(
             help="Write only a compact table for a paper. In LaTeX, it is a fragment to \\input.",
         ),
     ] = False,
+    costs: Annotated[
+        bool, Option(help="Whether --table has columns for parameters, FLOPs and times.")
+    ] = True,
+    ensemble: Annotated[
+        bool,
+        Option(
+            "--ensemble",
+            help="Also show the score of each method's averaged folds, which is what `predict` "
+            "uses. This reads the data, and the first time runs the networks.",
+        ),
+    ] = False,
+    worst: Annotated[int, Option(metavar="N", min=0, help="List each method's N worst cases.")] = 0,
+    cases: Annotated[
+        list[str] | None,
+        Option(
+            "--case",
+            metavar="NAME",
+            help="Show this test case in the figure of contours. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """Show a study's results, or save them as a document or table.
 
@@ -157,6 +177,10 @@ def report(
         margin=margin,
         average=average,
         table=table,
+        costs=costs,
+        ensemble=ensemble,
+        worst=worst,
+        cases=cases or [],
     )
     if to:
         return document.save(to, format, figures)

@@ -15,17 +15,9 @@ from capsbench.config.conflicts import of_method, refuse_overridden
 from capsbench.config.labels import settings_words
 from capsbench.config.overrides import subsection
 from capsbench.config.spaces import built_in_entry, read_space
-from capsbench.config.spec import (
-    Candidate,
-    MethodKeys,
-    MethodSpec,
-    Outside,
-    Search,
-    Setup,
-    Teacher,
-    Tuning,
-)
+from capsbench.config.spec import MethodKeys, MethodSpec, Outside, Setup, Teacher
 from capsbench.config.training import layered, read_train
+from capsbench.config.tuning import Candidate, Search, Tuning
 from capsbench.errors import require, suggest
 from capsbench.models.base import Model, study_fields
 from capsbench.models.custom.settings import Custom

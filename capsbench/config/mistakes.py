@@ -48,7 +48,7 @@ class _Omissions:
         return (
             any(section is cut for section in _sections(values) for cut in self._incomplete)
             or not self._methods.isdisjoint(names)
-            or not self._keys.isdisjoint(re.findall(r"\w{2,}", mistake.cause))
+            or not (self._keys - names).isdisjoint(re.findall(r"\w{2,}", mistake.cause))
         )
 
     def add(self, mistake: MistakeError) -> bool:
@@ -57,7 +57,7 @@ class _Omissions:
         for section, key in blamed:
             (self._methods if section is study.get("methods") else self._keys).add(key)
             self._incomplete.append(section)
-            del section[key]
+            del section[key], section.places[key]
         # Without data, nothing else would be checked.
         lacks_data = not study.get("data")
         if lacks_data:

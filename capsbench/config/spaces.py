@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any
 
 from capsbench.config.labels import value_at
-from capsbench.config.spec import Candidate, Point, Search, Setup, Space, Tuning
+from capsbench.config.spec import Setup
+from capsbench.config.tuning import Candidate, Point, Search, Space, Tuning
 from capsbench.store.plan import Range
 from capsbench.yamlfile import Section, natural
 

@@ -1,13 +1,12 @@
 """A study's typed settings."""
 
-import math
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 from unicodedata import normalize
 
+from capsbench.config.tuning import Search, Tuning
 from capsbench.data.splits.settings import Split
 from capsbench.data.splits.subsets import Where
 from capsbench.errors import SettingError, require, require_between, suggest
@@ -17,16 +16,12 @@ from capsbench.models.base import Model
 from capsbench.plugins.finder import Finder
 from capsbench.plugins.plugin import CustomStep, LossLabels, LossTakes
 from capsbench.prediction.postprocess import Evaluate
-from capsbench.store.plan import Range, Reading
+from capsbench.store.plan import Reading
 from capsbench.training.settings import Loss, LossName, Train
 from capsbench.yamlfile import Section
 
 Profile = Literal["preview", "full"]
 Mode = Literal["retrained", "zero_shot", "fine_tuned"]
-
-
-# A search trains all candidates for the first share of their length. The best go on to the next.
-SHARES, KEPT_SHARE = (0.25, 0.5, 1.0), 1 / 3
 
 
 def _require_data(data: str) -> None:
@@ -50,17 +45,6 @@ class Published:
     @property
     def tables(self) -> tuple[int, ...]:
         return self.published if isinstance(self.published, tuple) else (self.published,)
-
-
-@dataclass(frozen=True)
-class Search:
-    trials: int = 16
-    """How many candidates each method tries in each fold."""
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        require_between(self, "trials", 2, 1000)
-        require_between(self, "seed", 0, 2**31)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,56 +161,10 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """One choice of the settings that are tuned."""
-
-    name: str
-    """Empty without tuning."""
-    setup: Setup
-    values: Mapping[str, Any] = field(default_factory=dict, compare=False)
-
-
-Point = tuple[float, ...]
-"""For each setting of a search: a number in its range, or a place in its list."""
-
-
-@dataclass(frozen=True, eq=False)
-class Space:
-    """What a search samples for one method."""
-
-    settings: dict[str, Range | int]
-    """Each one's range, or the length of its list."""
-    trials: int
-    seed: int
-    first: Point
-    """As near to the method's own settings as the space allows."""
-    candidate_at: Callable[[Point], Candidate]
-
-    @property
-    def counts(self) -> list[int]:
-        """How many candidates train to each of the `SHARES`."""
-        return [math.ceil(self.trials * KEPT_SHARE**rung - 1e-9) for rung in range(len(SHARES))]
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """What a method chooses from. Without `tune` or `search`, that is one candidate."""
-
-    candidates: tuple[Candidate, ...] = ()
-    """A search has only examples here: its first candidate, and each setting's extremes."""
-    space: Space | None = field(default=None, compare=False)
-
-    @property
-    def trial_count(self) -> int:
-        """The most for one fold and seed."""
-        return 1 + sum(self.space.counts) if self.space else len(self.candidates)
-
-
-@dataclass(frozen=True)
 class Teacher:
     name: str
     """A method's, or `self`."""
-    tuning: Tuning = Tuning()
+    tuning: Tuning = field(default_factory=Tuning)
     """That method's."""
 
     def __str__(self) -> str:

@@ -3,7 +3,6 @@
 import hashlib
 import random
 import time
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +27,7 @@ from capsbench.models.tool import Tool
 from capsbench.planning.trials import Evaluation, Task, Trial
 from capsbench.plugins.running import running
 from capsbench.prediction.ensemble import Ensemble, Member, PreparedScan
+from capsbench.prediction.packed import PackedMask
 from capsbench.prediction.trained import TrainedModel
 from capsbench.preparation.cases import CaseFormat, PreparedCase, fit_preparation
 from capsbench.store import formats
@@ -210,16 +210,6 @@ def _evaluate(
                 [PreparedScan({trained.preparation.sampling: case.images}, case.geometry)]
             )
             seconds.append(time.perf_counter() - started)
-            masks.append(_PackedMask(mask))
+            masks.append(PackedMask(mask))
         files.write_masks(masks, inference_ms=1000 * median(seconds))
     store_scores(evaluation, map(PreparedCase.mask, cases), store, progress)
-
-
-class _PackedMask:
-    """A mask that stays compressed until NumPy asks for it."""
-
-    def __init__(self, mask: np.ndarray) -> None:
-        self._shape, self._bytes = mask.shape, zlib.compress(mask.tobytes(), 1)
-
-    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
-        return np.frombuffer(zlib.decompress(self._bytes), np.uint8).reshape(self._shape)

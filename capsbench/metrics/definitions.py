@@ -14,7 +14,7 @@ from capsbench.geometry import RegionPair, Spacing, union, without_ignored
 from capsbench.ivus import measures as ivus
 
 # Raise this when a metric's definition changes.
-METRICS_VERSION = 4
+METRICS_VERSION = 5
 DEFAULT_METRICS = ("dice", "hd", "ahd")
 TOLERATED_PIXELS = 2
 

@@ -1,5 +1,6 @@
 """Score masks. A new spacing, metric or true mask scores them again, and predicts nothing."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 from typing import Any
@@ -19,15 +20,18 @@ from capsbench.metrics.definitions import (
 from capsbench.store import formats
 from capsbench.store.trials import REMEDY, EvaluationFiles
 
+SIZES = ("predicted_size", "true_size", "predicted_vessel_size", "true_vessel_size")
+"""Areas or volumes. The vessel's stand in the row of an IVUS lumen."""
+
 
 def score_schema() -> pl.Schema:
     numbers = dict.fromkeys(["frame_number", "class_number"], pl.Int64())
-    scores = dict.fromkeys([*METRICS, "inference_ms"], pl.Float64())
+    scores = dict.fromkeys([*METRICS, *SIZES, "inference_ms"], pl.Float64())
     return pl.Schema({**numbers, **scores, "missed": pl.Boolean()})
 
 
 def frame_columns() -> list[str]:
-    """Of frames.parquet, from the frame's name to its last metric."""
+    """Of frames.parquet, from the frame's name to its sizes."""
     return [
         "frame",
         "patient",
@@ -36,6 +40,7 @@ def frame_columns() -> list[str]:
         "unit",
         "missed",
         *metric_names(True),
+        *SIZES,
     ]
 
 
@@ -43,9 +48,13 @@ def score_case(predicted: np.ndarray, true: np.ndarray, case: Case) -> Iterator[
     """A row for each class, and then for each region."""
     geometry, labelling = case.geometry, case.labelling
     masks = MaskPair(predicted, true, geometry.spacing or (geometry.aspect, 1), labelling)
+    pixel = math.prod(geometry.spacing or (1.0,))
     for number, (_, classes) in enumerate(labelling.scored, start=1):
         scores = score_class(masks, classes, is_region=number >= labelling.classes)
-        yield {"class_number": number, "missed": masks.region(classes).missed, **scores}
+        region, is_lumen = masks.region(classes), number == labelling.lumen
+        pixels = (*region.areas, *masks.vessel.areas) if is_lumen else region.areas
+        sizes = {key: pixel * count for key, count in zip(SIZES, pixels, strict=False)}
+        yield {"class_number": number, "missed": region.missed, **scores, **sizes}
 
 
 def stored_scores(

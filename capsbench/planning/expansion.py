@@ -7,7 +7,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
-from capsbench.config.spec import Candidate, Cell, Setup, Study, Tuning
+from capsbench.config.spec import Cell, Setup, Study
+from capsbench.config.tuning import Candidate, Tuning
 from capsbench.data.cases import Cases, Dataset
 from capsbench.data.entries import files_digest
 from capsbench.data.labels.outside import MaskFolder

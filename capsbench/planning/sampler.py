@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from capsbench.config.spec import Point, Space
+from capsbench.config.tuning import Point, Space
 from capsbench.store.plan import Range
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
 
-from capsbench.config.spec import SHARES, Candidate, Point, Setup, Space
+from capsbench.config.spec import Setup
+from capsbench.config.tuning import SHARES, Candidate, Point, Space
 from capsbench.planning.entries import Entry
 from capsbench.planning.sampler import next_points
 from capsbench.training.settings import DEFAULT_EPOCHS, Train
@@ -58,5 +59,5 @@ def shortened(setup: Setup, share: float) -> Setup:
             return replace(train, steps=math.ceil(share * train.steps))
         return replace(train, epochs=math.ceil(share * (train.epochs or DEFAULT_EPOCHS)))
 
-    trains = {key: getattr(setup, key) for key in ("train", "source_train", "fine_train")}
-    return replace(setup, **{key: cut(train) for key, train in trains.items() if train})
+    source, fine = (train and cut(train) for train in (setup.source_train, setup.fine_train))
+    return replace(setup, train=cut(setup.train), source_train=source, fine_train=fine)

@@ -7,7 +7,7 @@ from pathlib import Path
 from capsbench.data import manifest
 from capsbench.data.folders import image_files, scan_names, series_by_file
 from capsbench.data.formats.base import named_file
-from capsbench.data.formats.decoders import KNOWN_FORMATS
+from capsbench.data.formats.decoders import KNOWN_FORMATS, patient_id
 from capsbench.data.intensities import Intensities, scale_mismatch
 from capsbench.data.labels.masks import looks_like_mask
 from capsbench.data.labels.segments import holds_segments
@@ -57,6 +57,11 @@ class Inputs:
         if files in self._prepared:
             return self._prepared.pop(files)
         return self._ensemble.prepare(read_view(files, self._view))
+
+    def patient_of(self, files: ScanFiles) -> str | None:
+        """Known if a manifest lists the scan, or from a DICOM header. It is never written."""
+        listed = self._surroundings.patients.get((files.path.resolve(), files.frame))
+        return listed or patient_id(files.path)
 
     def _find_and_check(self, images: Path, warn: Warn) -> list[ScanFiles]:
         folder = next((images / name for name in IMAGE_FOLDERS if (images / name).is_dir()), images)

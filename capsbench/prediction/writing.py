@@ -1,7 +1,7 @@
 """Write masks, contours and sizes. Only a DICOM SEG takes more of a header than its geometry."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby, tee
 from pathlib import Path
@@ -22,6 +22,8 @@ from capsbench.ivus import measures as ivus
 from capsbench.outputs import filling, require_empty
 from capsbench.prediction.ensemble import Ensemble
 from capsbench.prediction.inputs import Inputs
+from capsbench.prediction.packed import PackedMask
+from capsbench.prediction.recordings import Segmented
 from capsbench.store.formats import as_csv, escape_formulas
 from capsbench.store.plan import DataSummary
 from capsbench.training.cuda import repeatable_float32
@@ -40,10 +42,15 @@ def write_predictions(
     track: Track,
     warn: Warn,
     as_dicom_seg: bool = False,
+    write_pages: Callable[[Path, list[Segmented]], object] | None = None,
 ) -> int:
-    """`data` is what the networks trained on. Returns the number of scans."""
+    """`data` is what the networks trained on. Returns the number of scans.
+
+    `write_pages` gets the folder to write into, and all the masks.
+    """
     require_empty(to)
     inputs, rows = Inputs(images, ensemble, data, pixel_mm, warn), []
+    segmented: list[Segmented] = []
     if as_dicom_seg and not any(dicom_headers(files.path) for files in inputs.scans.values()):
         raise InputError(f"{images}: holds no DICOM image, so there is no use for --dicom-seg")
     scans, to_segment = tee(map(inputs.prepared, inputs.scans.values()))
@@ -54,6 +61,9 @@ def write_predictions(
             wants_seg, kept = as_dicom_seg and bool(dicom_headers(image)), []
             for (name, files), (_, geometry), mask in of_file:
                 rows.append({"frame": name, **measure(mask, data, geometry.spacing), **labels})
+                if write_pages:
+                    patient = inputs.patient_of(files)
+                    segmented.append(Segmented(name, files, geometry, PackedMask(mask), patient))
                 if files.time is None:
                     write_masks(draft / name, [mask], data.mask_values, geometry, image)
                 if not geometry.is_volume:
@@ -68,6 +78,8 @@ def write_predictions(
                 decoder("dicom_seg_writer").write(stem, kept, image, data.classes, labels)
         measured = pl.DataFrame(rows, infer_schema_length=None)
         (draft / MEASUREMENTS).write_text(as_csv(measured), encoding="utf-8")
+        if write_pages:
+            write_pages(draft, segmented)
     return len(rows)
 
 

@@ -9,7 +9,9 @@ from capsbench.reporting.document import Block, Bullets, Command, Heading, Parag
 from capsbench.reporting.figures.text_plot import text_plot
 from capsbench.reporting.grouping import grouped
 from capsbench.reporting.tables import results as tables
+from capsbench.reporting.tables.cases import agreement_table, worst_table
 from capsbench.reporting.tables.ranking import ranking_tables
+from capsbench.reporting.tables.tuning import tuning_tables
 from capsbench.reporting.text import plan as describe
 from capsbench.reporting.text.findings import findings
 from capsbench.reporting.text.notes import legend, notes
@@ -34,6 +36,7 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
         progress = f"{len(done):,} of {counted(len(trials), 'trial')} done."
         design = [
             *describe.cell_lines(plan, cell),
+            *describe.search_lines(cell),
             *describe.chosen_lines(cell),
             *describe.training_lines(cell),
         ]
@@ -80,7 +83,7 @@ def _summary_table(analysis: Analysis) -> Iterator[Block]:
 
 
 def report_blocks(
-    analysis: Analysis, illustrate: Illustrator | None, trials: bool
+    analysis: Analysis, illustrate: Illustrator | None, trials: bool, worst: int = 0
 ) -> Iterator[Block]:
     plan = analysis.plan
     yield Heading(study_title(plan), 1)
@@ -93,6 +96,11 @@ def report_blocks(
     for number, part in enumerate(analysis.parts):
         yield Heading(tagged(part.name or "Results", part.tags))
         yield from _part_tables(analysis, part)
+        if agreement := agreement_table(analysis, part):
+            yield agreement
+        if worst:
+            yield worst_table(analysis, part, worst)
+        yield from tuning_tables(analysis, part)
         for curve in curves(analysis, part):
             if not illustrate:
                 yield text_plot(part, curve)
@@ -120,6 +128,7 @@ def _part_tables(analysis: Analysis, part: Part) -> Iterator[Block]:
     lines = list(notes(analysis, part))
     lines += _by_setting(cells, lambda cell: [" ".join(describe.cell_lines(analysis.plan, cell))])
     lines += _by_setting(cells, describe.training_lines)
+    lines += _by_setting(cells, describe.search_lines)
     lines += _by_setting(cells, describe.choice_lines)
     yield Bullets(lines)
     if published := tables.published_table(analysis, part):

@@ -1,11 +1,11 @@
 """A study's report, in any format."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import polars as pl
 from rich.text import Text
@@ -14,9 +14,11 @@ from capsbench.errors import InputError, suggest
 from capsbench.files import PathName
 from capsbench.outputs import replacing, require_replaceable, signature
 from capsbench.reporting.analysis.study import Analysis
-from capsbench.reporting.document import Block, Picture
+from capsbench.reporting.document import Block, Picture, Table
 from capsbench.reporting.formats import latex, markdown, terminal
+from capsbench.reporting.grouping import unique
 from capsbench.reporting.outline import report_blocks
+from capsbench.reporting.sources import Sources
 from capsbench.reporting.tables import spreadsheet
 from capsbench.reporting.tables.paper import paper_tables
 from capsbench.store.formats import as_csv
@@ -41,19 +43,29 @@ _EARLIER_REPORT: dict[Format, str] = {
 }
 
 
+class Contents(NamedTuple):
+    """What a reader asks a report to show."""
+
+    pictures: bool | None = None
+    cases: Sequence[str] = ()
+    trials: bool = False
+    worst: int = 0
+    table_only: bool = False
+    costs: bool = True
+
+
 class Report:
     """Prints as the terminal report, and shows as the HTML page in a notebook."""
 
-    def __init__(
-        self,
-        analysis: Analysis,
-        pictures: bool | None = None,
-        data: Mapping[str, Path] | None = None,
-        trials: bool = False,
-        table_only: bool = False,
-    ) -> None:
-        self._analysis, self._pictures, self._data = analysis, pictures, data or {}
-        self._trials, self._table_only = trials, table_only
+    def __init__(self, analysis: Analysis, sources: Sources, contents: Contents) -> None:
+        if contents.worst < 0:
+            raise InputError(f"--worst {contents.worst}: give the number of cases to list")
+        if contents.table_only and (contents.worst or contents.cases):
+            raise InputError("--table writes only the table; leave out --worst and --case")
+        tested = unique(name for split in analysis.plan.splits for name in split.test)
+        for name in (name for name in contents.cases if name not in tested):
+            raise InputError(f"--case {name}: is no test case; {suggest(name, tested)}")
+        self._analysis, self._sources, self._contents = analysis, sources, contents
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -61,14 +73,20 @@ class Report:
         return spreadsheet.tidy(self._analysis)
 
     def _blocks(self, illustrated: bool, trials: bool = False) -> list[Block]:
-        if self._table_only:
-            return list(paper_tables(self._analysis))
-        if not illustrated:
-            return list(report_blocks(self._analysis, None, self._trials))
-        from capsbench.reporting.figures.gallery import Gallery
+        contents, illustrate = self._contents, None
+        if contents.table_only:
+            return list(self._paper_tables())
+        if illustrated:
+            from capsbench.reporting.figures.gallery import Gallery
 
-        gallery = Gallery(self._analysis, self._pictures, self._data)
-        return list(report_blocks(self._analysis, gallery.figures, trials or self._trials))
+            illustrate = Gallery(
+                self._analysis, self._sources, contents.pictures, contents.cases
+            ).figures
+        trials = trials or contents.trials
+        return list(report_blocks(self._analysis, illustrate, trials, contents.worst))
+
+    def _paper_tables(self) -> list[Table]:
+        return list(paper_tables(self._analysis, self._contents.costs))
 
     def styled(self) -> Text:
         return terminal.render(self._blocks(illustrated=False))
@@ -79,8 +97,8 @@ class Report:
             raise InputError(
                 f"the format '{format}' is unknown; {suggest(format, get_args(Format))}"
             )
-        if self._table_only and format in ("latex", "csv"):
-            tables = list(paper_tables(self._analysis))
+        if self._contents.table_only and format in ("latex", "csv"):
+            tables = self._paper_tables()
             if format == "latex":
                 return latex.fragment(tables)
             return as_csv(spreadsheet.as_printed(tables))

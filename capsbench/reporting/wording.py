@@ -1,10 +1,11 @@
 """Numbers, lists and titles in words, for reports and for the commands' messages."""
 
+import math
 from collections.abc import Iterable
 
 from capsbench.errors import first_few
 from capsbench.reporting.grouping import unique
-from capsbench.store.plan import Comparison, Plan, PlannedTrial
+from capsbench.store.plan import Comparison, Plan, PlannedTrial, Range
 
 MOST_NAMED = 4
 FOLD_NOUNS = {"folds": "fold", "repeats": "repeat", "draws": "draw", "cross_validation": "fold"}
@@ -42,6 +43,23 @@ def megabytes(count: float) -> str:
     return f"{count:.1f} MB" if count < 10 else f"{count:.0f} MB"
 
 
+def with_prefix(number: float) -> str:
+    """Such as 1.23 M, to three digits."""
+    rounded = float(f"{number:.3g}")
+    power = min(int(math.log10(max(rounded, 1))) // 3, 4)
+    return f"{rounded / 1000**power:g} {' kMGT'[power]}".strip()
+
+
+def size_words(value: float, usual: float, sign: str = "") -> str:
+    """With as many decimals as give a value of the `usual` size three digits."""
+    decimals = max(0, 2 - math.floor(math.log10(usual or 1)))
+    return f"{value:{sign}z,.{decimals}f}"
+
+
+def range_words(limits: Range) -> str:
+    return f"{limits.low:g} to {limits.high:g}" + (" (log)" if limits.is_log else "")
+
+
 def loss_and_dice(loss: float, dice: float) -> str:
     return f"loss {loss:.3g}, validation Dice {dice:.1%}"
 
@@ -57,7 +75,8 @@ def trial_name(cell: Comparison, trial: PlannedTrial) -> str:
     seed = f"seed {trial.seed}" if cell.has_seeds else ""
     place = f"source on {cell.source}" if trial.role == "source" else cell.title
     name = f"teacher of {trial.method}" if trial.role == "teacher" else trial.method
-    return joined(name, trial.candidate, fold, seed, place)
+    length = f"first {counted(trial.steps, 'step')}" if trial.role == "search" else ""
+    return joined(name, trial.candidate, length, fold, seed, place)
 
 
 def caveats(plan: Plan, origins: Iterable[str]) -> list[str]:

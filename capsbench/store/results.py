@@ -1,4 +1,4 @@
-"""A study's folder: its plan and its three tables."""
+"""A study's folder: its plan and its tables."""
 
 import secrets
 import time
@@ -14,9 +14,16 @@ from capsbench.store import formats, migration
 from capsbench.store.location import Location
 from capsbench.store.plan import Plan
 
-STUDY_FILE = "study.json"
+STUDY_FILE, SEARCH_FILE = "study.json", "search.parquet"
 TABLES = ("frames", "folds", "history")
 _REMEDY = "run the study again, which rebuilds its results from the stored trials"
+_SEARCH_OUTCOME = {
+    "validation_dice": pl.Float64,
+    "first_dice": pl.Float64,
+    "steps": pl.Int64,
+    "state": pl.String,
+    "trial": pl.String,
+}
 _PLAN = TypeAdapter(Plan)
 
 
@@ -45,6 +52,10 @@ class Results:
         stamp = secrets.token_hex(8)
         for name in TABLES:
             formats.write_table(self.folder / f"{name}.parquet", self.read(name), stamp=stamp)
+        if self.search.is_empty():
+            (self.folder / SEARCH_FILE).unlink(missing_ok=True)
+        else:
+            formats.write_table(self.folder / SEARCH_FILE, self.search, stamp=stamp)
         formats.write_json(
             self.folder / STUDY_FILE, _PLAN.dump_python(self.plan) | {"stamp": stamp}
         )
@@ -54,6 +65,27 @@ class Results:
             return table.select(columns or table.columns)
         with formats.reading(self.folder / f"{name}.parquet", _REMEDY):
             return pl.read_parquet(table, columns=columns)
+
+    def columns(self, name: str) -> list[str]:
+        table = self.tables[name]
+        return list(pl.read_parquet_schema(table)) if isinstance(table, bytes) else table.columns
+
+    @cached_property
+    def search(self) -> pl.DataFrame:
+        """A row for each tuned method, fold and candidate. It holds no test score."""
+        rows = [
+            {"method": tried.method, "fold": tried.fold, "candidate": tried.name}
+            | tried.values
+            | {key: getattr(tried, key) for key in _SEARCH_OUTCOME}
+            | {"cell": number, "setting": cell.title, "profile": self.plan.profile}
+            | {"origin": self.plan.data[cell.data].origin}
+            for number, cell in enumerate(self.plan.cells)
+            if not cell.further_test
+            for tried in cell.tried
+        ]
+        return pl.DataFrame(
+            rows, schema_overrides=_SEARCH_OUTCOME if rows else None, infer_schema_length=None
+        )
 
     @cached_property
     def frames(self) -> pl.DataFrame:

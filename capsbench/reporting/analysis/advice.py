@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from capsbench.reporting.analysis.statistics import LEVEL, Spread
-from capsbench.reporting.analysis.study import Score
-from capsbench.reporting.grouping import grouped
-from capsbench.reporting.wording import FOLD_NOUNS, joined
+from capsbench.reporting.analysis.study import Analysis, Score
+from capsbench.reporting.wording import FOLD_NOUNS, at_settings, counted
 
 GROWTHS = 1.1 ** np.arange(1, 50)
 # More of one kind alone is advised only up to this many times as much.
@@ -45,25 +44,38 @@ def need(score: Score, tested_once: bool) -> Need | None:
     return Need(math.ceil(growth * folds), math.ceil(growth * patients)) if growth else None
 
 
-def advice(unclear: Sequence[Score], design: str) -> str:
-    """For each kind of remedy, what would settle half of the comparisons that need it."""
-    noun = "draw" if design == "folds" else FOLD_NOUNS[design]
-    needs = filter(None, (need(score, design == "cross_validation") for score in unclear))
-    remedies = []
-    for alike in grouped(needs, lambda each: (each.folds > 0, each.patients > 0)).values():
-        folds, patients = sorted(alike)[len(alike) // 2]
-        count = sum(each.folds <= folds and each.patients <= patients for each in alike)
-        which = "them" if count > 1 else "it"
-        if count < len(unclear):
-            which = f"{count:,} of them"
-        more = joined(_roughly(folds, noun), _roughly(patients, "test patient"), separator=" and ")
-        remedies.append(f"about {more} would give a verdict for {which}")
-    outlook = "; ".join(remedies) or "not even a hundred times as many would give a verdict"
+def advice(analysis: Analysis, unclear: Sequence[Score]) -> str:
+    """What to change in the study, for the comparison that is nearest to a verdict."""
+    design, first = analysis.cells[unclear[0]["cell"]].design, unclear[0]
+    needs = [(n, score) for score in unclear if (n := need(score, design == "cross_validation"))]
+    if not needs:
+        return (
+            f"If the differences stay as they are, not even a hundred times the study's "
+            f"{first['patients']:,} test patients would give a verdict."
+        )
+    wanted, score = min(needs, key=lambda pair: _growth(*pair))
+    changes = []
+    if wanted.folds:
+        now = counted(score["shared_folds"], FOLD_NOUNS[design])
+        key = "folds" if design == "repeats" else "draws"
+        changes.append(f"split.{key} at about {_roughly(wanted.folds)} (now {now})")
+    if wanted.patients:
+        is_chosen = design != "cross_validation" and not analysis.cells[score["cell"]].further_test
+        where = "split.test" if is_chosen else "the data"
+        count = _roughly(wanted.patients)
+        changes.append(f"about {count} patients in {where} (now {score['patients']:,})")
+    base = analysis.name(score["cell"], score["baseline"])
     return (
-        f"The study has {unclear[0]['shared_folds']} {FOLD_NOUNS[design]}s and "
-        f"{unclear[0]['patients']:,} test patients. If the differences stay as they are, {outlook}."
+        f"If its difference stays as it is, {score['name']} against {base} on {score['subject']}"
+        f"{at_settings([score['setting']])} would get a verdict with {' and '.join(changes)}."
     )
 
 
-def _roughly(count: int, noun: str) -> str:
-    return f"{float(f'{count:.2g}'):,.0f} {noun}s" if count else ""
+def _growth(wanted: Need, score: Score) -> float:
+    return max(1, wanted.folds / score["shared_folds"]) * max(
+        1, wanted.patients / score["patients"]
+    )
+
+
+def _roughly(count: int) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"

@@ -12,6 +12,7 @@ from capsbench.errors import InputError, suggest
 from capsbench.metrics.definitions import DEFAULT_METRICS, METRICS
 from capsbench.reporting.analysis import comparison
 from capsbench.reporting.analysis.comparison import MEAN
+from capsbench.reporting.analysis.costs import method_costs
 from capsbench.reporting.analysis.designs import cell_design
 from capsbench.reporting.grouping import grouped, unique
 from capsbench.reporting.wording import caveats, joined, tagged
@@ -101,6 +102,8 @@ class Analysis:
         rows = comparison.compare(self.fold_parts, self.folds, cell_table, self.margins)
         self._rows = rows.rows_by_key(list(comparison.KEYS), named=True, unique=True)
         self._empty_row = dict.fromkeys(rows.columns)
+        self.ensembles: dict[tuple[int, str, str, str], float] = {}
+        """The scores of averaged folds, under the same keys, if they were asked for."""
 
     def _table_key(self, number: int) -> tuple[str, str]:
         cell = self.cells[number]
@@ -143,6 +146,13 @@ class Analysis:
         varied, label = self.cells[cell].varied, self.cells[cell].methods[method].label
         return label if varied in ("method", "variant") else f"{varied} {label}"
 
+    def marked_name(self, cell: int, method: str) -> str:
+        name = self.name(cell, method)
+        return f"{name} (baseline)" if method == self.baselines[cell] else name
+
+    def baseline_names(self, cells: Sequence[int]) -> str:
+        return " or ".join(unique(self.name(c, base) for c in cells if (base := self.baselines[c])))
+
     def summary_class(self, cell: int) -> str:
         """The mean of the classes, or the only one."""
         first, *others = self.plan.data[self.cells[cell].data].classes
@@ -180,6 +190,7 @@ class Analysis:
             "class": class_name,
             "metric": metric,
             "baseline": self.baselines[cell],
+            "ensemble": self.ensembles.get((cell, method, class_name, metric)),
             "name": self.name(cell, method),
             "setting": self.cells[cell].setting,
             "unit": self.plan.data[self.cells[cell].data].unit,
@@ -198,36 +209,7 @@ class Analysis:
 
     @cached_property
     def costs(self) -> dict[tuple[int, str], dict[str, Any]]:
-        """By cell and method: its numbers of trials, and what its finished trials cost."""
-        # Older tables have no column for these.
-        frozen = {trial.id: trial.frozen_params for _, trial in self.plan.entries()}
-        largest = pl.col("trial").sort_by("params", nulls_last=True, descending=True).first()
-        table = self.results.folds.group_by("cell", "method").agg(
-            pl.mean("seconds", "inference_ms"),
-            pl.max("params"),
-            pl.median("peak_memory_mb"),
-            pl.sum("missed"),
-            frozen_params=largest.replace_strict(frozen, return_dtype=pl.Int64),
-            images=(pl.col("train_frames") + pl.col("validation_frames")).max(),
-            trials=pl.col("trial").unique(maintain_order=True),
-        )
-        table = table.with_columns(trainable_params=pl.col("params") - pl.col("frozen_params"))
-        measured = table.rows_by_key(["cell", "method"], named=True, unique=True)
-        unmeasured: dict[str, Any] = dict.fromkeys(table.columns[2:]) | {"trials": []}
-        costs = {}
-        for number, cell in enumerate(self.cells):
-            for method in cell.methods:
-                trials = {
-                    (t.id, t.fold): t
-                    for t in cell.trials
-                    if t.method == method and t.role != "teacher"
-                }.values()
-                costs[number, method] = measured.get((number, method), unmeasured) | {
-                    "planned": len(trials),
-                    "finished": sum(trial.finished for trial in trials),
-                    "failed": sum(bool(trial.failure) for trial in trials),
-                }
-        return costs
+        return method_costs(self.results)
 
     def folds_of(self, part: Part) -> pl.DataFrame:
         shown = {method for cell in part.cells for method in self.methods(cell)}

@@ -17,14 +17,16 @@ from capsbench.reporting.wording import joined
 
 
 @styled()
-def scarcity(part: Part, curves: list[Curve]) -> Figure:
+def scarcity(part: Part, curves: list[Curve], names: dict[str, str]) -> Figure:
+    """`names` has the lines to draw, each with its label."""
     heading, scale = curves[0].metric.heading(part.unit), curves[0].metric.scale
     figure, axes = panels(part.titled(f"{heading} by training images"), len(curves), 2.6)
-    styles = looks(method for curve in curves for method in curve.lines)
+    styles = looks(names)
     for axis, curve in zip(axes, curves, strict=True):
-        for index, (method, line) in enumerate(curve.lines.items()):
+        lines = {name: line for name, line in curve.lines.items() if name in names}
+        for index, (method, line) in enumerate(lines.items()):
             # Side by side, so that the intervals do not hide each other.
-            x = np.array(list(line)) * 1.035 ** (index - (len(curve.lines) - 1) / 2)
+            x = np.array(list(line)) * 1.035 ** (index - (len(lines) - 1) / 2)
             y = scale * np.array([score["mean"] for score in line.values()])
             margins = [scale * (score["margin"] or 0) for score in line.values()]
             axis.errorbar(x, y, margins, elinewidth=0.8, **styles[method])
@@ -33,7 +35,7 @@ def scarcity(part: Part, curves: list[Curve]) -> Figure:
         axis.set(xscale="log", title=folded(curve.title, 45), xlabel="images", ylabel=heading)
         axis.set_xticks(curve.sizes, map(str, curve.sizes))
         axis.minorticks_off()
-    add_key(figure, styles)
+    add_key(figure, {names[name]: look for name, look in styles.items()})
     return figure
 
 
@@ -44,12 +46,19 @@ def _comparisons(
     by_class = grouped(scores, lambda score: score["subject"])
     lines = {(s["cell"], s["method"]): folded(joined(s["name"], s["setting"]), 34) for s in scores}
     text_lines = max(name.count("\n") + 1 for name in lines.values())
-    figure, axes = panels(title, len(by_class), 0.8 + len(lines) * (0.14 + 0.14 * text_lines))
+    columns = 3 if len(by_class) == 3 else 2
+    figure, axes = panels(
+        title, len(by_class), 0.8 + len(lines) * (0.08 + 0.14 * text_lines), columns
+    )
     for number, (axis, subject) in enumerate(zip(axes, by_class, strict=True)):
         axis.axvline(0, color="#777777", linewidth=0.8)
-        axis.set(title=folded(subject, 30), xlabel=xlabel, ylim=(len(lines) - 0.5, -0.5))
+        axis.set(
+            title=folded(subject, 30),
+            xlabel=folded(xlabel, 70 // columns),
+            ylim=(len(lines) - 0.5, -0.5),
+        )
         axis.set_yticks(range(len(lines)), lines.values())
-        axis.tick_params(labelleft=number % 2 == 0)
+        axis.tick_params(labelleft=number % columns == 0)
         for score in by_class[subject]:
             line = list(lines).index((score["cell"], score["method"]))
             if score["gain"] is not None:
@@ -62,15 +71,18 @@ def _comparisons(
 
 
 @styled()
-def forest(part: Part, scores: list[Score]) -> Figure:
-    def draw(axis: Axes, line: int, score: Score) -> None:
-        margin = 0 if score["gain_high"] is None else score["gain_high"] - score["gain"]
-        fill = COLOURS[0] if score["verdict"] in (BETTER, WORSE, EQUIVALENT) else "white"
-        gain = 100 * score["gain"]
-        axis.errorbar(gain, line, xerr=100 * margin, fmt="o", color=COLOURS[0], mfc=fill)
+def forest(analysis: Analysis, part: Part, scores: list[Score]) -> Figure:
+    metric = METRICS[scores[0]["metric"]]
 
-    title = part.titled(f"Gain in {METRICS[scores[0]['metric']].title}")
-    return _comparisons(title, "gain over the base, %", scores, draw)
+    def draw(axis: Axes, line: int, score: Score) -> None:
+        difference, high = score["difference"], score["difference_high"]
+        margin = 0 if high is None else metric.scale * (high - difference)
+        fill = COLOURS[0] if score["verdict"] in (BETTER, WORSE, EQUIVALENT) else "white"
+        x = metric.scale * difference
+        axis.errorbar(x, line, xerr=margin, fmt="o", color=COLOURS[0], mfc=fill)
+
+    title = part.titled(f"{metric.title} against {analysis.baseline_names(part.cells)}")
+    return _comparisons(title, f"improvement, {metric.difference_unit(part.unit)}", scores, draw)
 
 
 @styled()
@@ -85,28 +97,30 @@ def patients(analysis: Analysis, part: Part, scores: list[Score]) -> Figure:
         offsets = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
         axis.plot(values, line + offsets, "o", color=COLOURS[0], ms=3.5, alpha=0.6, mew=0)
 
-    title = part.titled(f"Difference in {metric.title} by patient")
+    title = part.titled(f"{metric.title} against {analysis.baseline_names(part.cells)}, by patient")
     return _comparisons(title, f"improvement, {metric.difference_unit(part.unit)}", scores, draw)
 
 
 @styled()
-def learning(analysis: Analysis, part: Part, cells: list[int], column: str) -> Figure:
-    """`column` is the history's `validation_dice` or `loss`."""
+def learning(
+    analysis: Analysis, part: Part, cells: list[int], column: str, names: dict[str, str]
+) -> Figure:
+    """`column` is the history's `validation_dice` or `loss`. `names` is as for `scarcity`."""
     title, label, scale = "Learning curves", "validation Dice %", 100
     if column == "loss":
         title, label, scale = "Loss curves", "training loss", 1
     figure, axes = panels(part.titled(title), len(cells), 2.2, 3 if len(cells) % 3 == 0 else 2)
-    styles = looks(analysis.name(cell, m) for cell in cells for m in analysis.methods(cell))
+    styles = looks(names)
     values = analysis.results.history.group_by("trial", "step").agg(value=scale * pl.mean(column))
     by_trial = values.sort("step").partition_by("trial", as_dict=True)
     for axis, cell in zip(axes, cells, strict=True):
         for method in analysis.methods(cell):
-            look = styles[analysis.name(cell, method)]
-            for trial in analysis.costs[cell, method]["trials"]:
+            look = styles.get(analysis.name(cell, method), {})
+            for trial in analysis.costs[cell, method]["trials"] if look else ():
                 if (curve := by_trial.get((trial,))) is not None:
                     x, y = curve["step"], curve["value"]
                     axis.plot(x, y, lw=0.8, alpha=0.8, ms=3, markevery=[-1], **look)
         axis.set(title=folded(analysis.cells[cell].setting, 30), xlabel="step")
     axes[0].set_ylabel(label)
-    add_key(figure, styles)
+    add_key(figure, {names[name]: look for name, look in styles.items()})
     return figure

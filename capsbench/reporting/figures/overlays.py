@@ -1,30 +1,44 @@
 """Contours drawn on frames: predictions beside the truth, and a dataset's contact sheet."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import islice
+from textwrap import fill
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
 from capsbench.data.cases import Case, Dataset
 from capsbench.data.reading import read_scan
+from capsbench.data.scan import Geometry
+from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.analysis.study import Analysis, Part
-from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, folded, panels, styled
+from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, panels, styled
+from capsbench.reporting.grouping import grouped
+from capsbench.reporting.tables.cases import case_scores
+from capsbench.reporting.wording import joined
+from capsbench.store.plan import PlannedTrial
 from capsbench.store.trials import TrialStore
 
 SHEET_CASES = 16
 # The palette's colours that show on a dark frame.
 BRIGHT = (COLOURS[4], COLOURS[1], COLOURS[2], COLOURS[3], "#F0E442", COLOURS[5])
+# With the colours, these tell 24 classes apart.
+DASHES = ("solid", "dashed", "dotted", "dashdot")
+TRUTH = {"color": "white", "path_effects": [withStroke(linewidth=2.6, foreground="black")]}
 
 
-def _show(axis: Axes, image: np.ndarray, title: str) -> None:
+def show(axis: Axes, image: np.ndarray, title: str, aspect: float = 1) -> None:
     """Three channels from 0 to 1 are colours. Of others, the mean is shown."""
     is_colour = len(image) == 3 and 0 <= image.min() <= image.max() <= 1
-    axis.imshow(np.moveaxis(image, 0, -1) if is_colour else image.mean(0), cmap="gray")
+    axis.imshow(
+        np.moveaxis(image, 0, -1) if is_colour else image.mean(0), cmap="gray", aspect=aspect
+    )
     axis.set_title(title, fontsize=8)
-    axis.set_axis_off()
+    axis.set(xticks=[], yticks=[], frame_on=False)
 
 
 class _Slice(NamedTuple):
@@ -45,76 +59,96 @@ def _shown_slice(case: Case) -> _Slice:
     )
 
 
-def _outline(axis: Axes, mask: np.ndarray, colour: str | None = None, width: float = 1.1) -> None:
-    """Each class in its own colour, unless one is given."""
+def _class_look(number: int) -> dict[str, Any]:
+    turn, colour = divmod(number - 1, len(BRIGHT))
+    return {"color": BRIGHT[colour], "linestyle": DASHES[turn % len(DASHES)]}
+
+
+def outline(
+    axis: Axes,
+    mask: np.ndarray,
+    look: dict[str, Any] | None = None,
+    grid: Sequence[np.ndarray] = (),
+) -> None:
+    """Each class in its own colour, unless given a look. `grid` places the columns and rows."""
     for label in np.unique(mask[mask > 0])[::-1]:
-        line = colour or BRIGHT[(label - 1) % len(BRIGHT)]
-        axis.contour(mask == label, [0.5], colors=line, linewidths=width)
+        lines = axis.contour(*grid, mask == label, [0.5], linewidths=1.1)
+        lines.set(**(look or _class_look(int(label))))
 
 
-def _class_key(classes: Sequence[str]) -> dict[str, dict[str, str]]:
-    return {name: {"color": BRIGHT[i % len(BRIGHT)]} for i, name in enumerate(classes[:12])}
+def class_key(classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    return {name: _class_look(number) for number, name in enumerate(classes, start=1)}
 
 
-def shared_trials(analysis: Analysis, cell: int) -> dict[str, str]:
-    """By method, its evaluation in the first fold that they all finished."""
-    methods = analysis.methods(cell)
-    folds = analysis.folds.filter(pl.col("method").is_in(methods), cell=cell).sort("fold", "seed")
-    for _, fold in folds.group_by("fold", maintain_order=True):
-        trials = dict(fold.select("method", "evaluation").reverse().rows())
-        if len(trials) == len(methods):
-            return {method: trials[method] for method in methods}
+def _trials_testing(analysis: Analysis, cell: int, case: str) -> dict[str, PlannedTrial]:
+    """By method, its trial in the first fold that tested the case and that all have finished."""
+    methods, splits = analysis.methods(cell), analysis.plan.splits
+    results = (t for t in analysis.cells[cell].trials if t.role == "result" and t.finished)
+    tested = (t for t in results if t.method in methods and case in splits[t.split].test)
+    for trials in grouped(tested, lambda trial: trial.fold).values():
+        if len(by_method := {t.method: t for t in reversed(trials)}) == len(methods):
+            return by_method
     return {}
 
 
-@styled()
-def contours(analysis: Analysis, part: Part, cell: int, dataset: Dataset) -> Figure:
-    """Frames are ranked by the mean Dice of all methods shown, so that the choice favours none."""
-    trials, store = (
-        shared_trials(analysis, cell),
-        TrialStore.beside(analysis.results.folder),
-    )
-    scores = analysis.results.frames.filter(
-        pl.col("evaluation").is_in(list(trials.values())),
-        pl.col("class").is_in(dataset.classes),
-        test_set=analysis.cells[cell].test_set,
-    )
-    ranked = (
-        scores.group_by("frame").agg(pl.mean("dice")).drop_nulls().sort("dice", "frame")["frame"]
-    )
-    chosen = {"best": ranked[-1], "median": ranked[len(ranked) // 2], "worst": ranked[0]}
-    planned = {t.evaluation: t for t in analysis.cells[cell].trials[::-1]}
-    first = max((planned[key] for key in trials.values()), key=lambda trial: trial.fold)
-    order = list(analysis.plan.splits[first.split].test)
-    shown = {
-        case.name: _shown_slice(case) for case in dataset.cases if case.name in chosen.values()
-    }
+def shown_cases(analysis: Analysis, cell: int, wanted: Sequence[str]) -> dict[str, str]:
+    """Each with its title. By default they are ranked by all methods, which favours none."""
+    if wanted:
+        return {name: name for name in wanted if _trials_testing(analysis, cell, name)}
+    means = case_scores(analysis, cell, "dice").group_by("frame").agg(pl.mean("value"))
+    ranked = [
+        name
+        for name in means.sort("value", "frame")["frame"]
+        if _trials_testing(analysis, cell, name)
+    ]
+    places = {"best": -1, "median": len(ranked) // 2, "worst": 0} if ranked else {}
+    return {ranked[place]: f"{rank}: {ranked[place]}" for rank, place in places.items()}
 
-    title = part.titled(
-        ", ".join(filter(None, [analysis.cells[cell].setting, f"fold {first.fold}"]))
+
+@styled()
+def contours(
+    analysis: Analysis,
+    part: Part,
+    cell: int,
+    dataset: Dataset,
+    cases: Sequence[tuple[str, str]],
+    methods: Sequence[str],
+) -> Figure:
+    """A row for each of the named and titled cases: its truth, and then each method's masks."""
+    store, by_name = TrialStore.beside(analysis.results.folder), {c.name: c for c in dataset.cases}
+    columns, title = 1 + len(methods), joined("Contours", analysis.cells[cell].setting)
+    width = 100 // max(3, columns)
+    height = WIDTH_INCHES / max(3, columns) + 0.35
+    figure, axes = panels(part.titled(title), len(cases) * columns, height, columns)
+    scores, places = (
+        analysis.results.frames.filter(pl.col("class").is_in(dataset.classes)),
+        iter(axes),
     )
-    figure, axes = panels(title, 3 * len(trials), WIDTH_INCHES / 3 + 0.3, 3)
-    places = iter(axes)
-    for method, trial in trials.items():
-        stored = store.evaluation(planned[trial].stored_under, trial).masks()[0]
-        masks = {
-            name: mask[shown[name].number] if mask.ndim == 3 else mask
-            for name, mask in zip(order, stored, strict=True)
-            if name in shown
-        }
-        for rank, name in chosen.items():
-            dice = scores.filter(evaluation=trial, frame=name).select(pl.mean("dice")).item() or 0
-            label = folded(analysis.name(cell, method), 34)
-            _show(
-                axis := next(places),
-                shown[name].image,
-                f"{label}\n{rank} {dataset.noun}, Dice {100 * dice:.1f}",
+    for row, (name, heading) in enumerate(cases):
+        shown, trials = _shown_slice(by_name[name]), _trials_testing(analysis, cell, name)
+        aspect, own = pixel_aspect(by_name[name].geometry), scores.filter(frame=name)
+        show(axis := next(places), shown.image, "" if row else "truth", aspect)
+        outline(axis, shown.mask)
+        axis.set_ylabel(fill(heading, width), fontsize=7)
+        for method in methods:
+            trial = trials[method]
+            stored = store.evaluation(trial.stored_under, str(trial.evaluation)).masks()[0]
+            mask = next(
+                islice(stored, list(analysis.plan.splits[trial.split].test).index(name), None)
             )
-            _outline(axis, shown[name].mask, "black", 2.6)
-            _outline(axis, shown[name].mask, "white", 1.4)
-            _outline(axis, masks[name])
-    add_key(figure, _class_key(dataset.classes))
+            dice = own.filter(evaluation=trial.evaluation).select(pl.mean("dice")).item()
+            label = "" if row else fill(analysis.marked_name(cell, method), width)
+            show(axis := next(places), shown.image, label, aspect)
+            outline(axis, shown.mask, TRUTH)
+            outline(axis, mask[shown.number] if mask.ndim == 3 else mask)
+            score = METRICS["dice"].mean_and_sd(dice, None, "")
+            axis.set_xlabel(f"Dice {score}, fold {trial.fold}", fontsize=7)
+    add_key(figure, class_key(dataset.classes) | {"truth, under a prediction": TRUTH})
     return figure
+
+
+def pixel_aspect(geometry: Geometry) -> float:
+    return geometry.spacing[-2] / geometry.spacing[-1] if geometry.spacing else geometry.aspect
 
 
 @styled()
@@ -125,7 +159,7 @@ def contact_sheet(title: str, dataset: Dataset) -> Figure:
     for number, axis in enumerate(axes):
         case = dataset.cases[number * len(dataset.cases) // count]
         shown = _shown_slice(case)
-        _show(axis, shown.image, f"{case.name[-26:]}\npatient {case.patient[-18:]}")
-        _outline(axis, shown.mask)
-    add_key(figure, _class_key(dataset.classes))
+        show(axis, shown.image, f"{case.name[-26:]}\npatient {case.patient[-18:]}")
+        outline(axis, shown.mask)
+    add_key(figure, class_key(dataset.classes))
     return figure

@@ -63,6 +63,7 @@ def add_key(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
     # Matplotlib leaves out a label that begins with an underscore.
     labels = [f" {folded(name, 36)}" for name in entries]
     columns = max(1, min(len(labels), 84 // (8 + min(36, max(map(len, labels))))))
+    figure.set_figheight(figure.get_figheight() + 0.19 * (math.ceil(len(labels) / columns) - 1))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 

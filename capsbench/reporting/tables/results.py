@@ -87,7 +87,8 @@ def score_rows(
             for score in scores:
                 texts = [analysis.label(cell, score["method"]), mean_text(score)]
                 texts += [difference_text(score), interval_text(score), gain_text(score)]
-                texts.append(_verdict_text(score))
+                ensemble = METRICS[metric].mean_and_sd(score["ensemble"], None, part.unit)
+                texts += [_verdict_text(score), ensemble if analysis.ensembles else ""]
                 yield Row(texts, joined(score["setting"], score["subject"]))
 
 
@@ -97,10 +98,10 @@ def _varied(analysis: Analysis, part: Part) -> str:
 
 def score_table(analysis: Analysis, part: Part, metric: str, rows: list[Row]) -> Table:
     heading, unit = METRICS[metric].heading(part.unit), METRICS[metric].difference_unit(part.unit)
-    header = [_varied(analysis, part), heading, unit, "95% interval", "gain", "verdict"]
-    note = HOLM_NOTE if any(row.texts[-1] == f"{UNCLEAR}*" for row in rows) else ""
-    filled = [i for i in range(2, len(header)) if any(row.texts[i] for row in rows)]
-    return Table(part.titled(heading), header, rows, "lrrrrl", note=note).select([0, 1, *filled])
+    header = [_varied(analysis, part), heading, unit, "95% interval", "gain", "verdict", "ensemble"]
+    note = HOLM_NOTE if any(f"{UNCLEAR}*" in row.texts[1:] for row in rows) else ""
+    filled = [i for i in (6, 2, 3, 4, 5) if any(row.texts[i] for row in rows)]
+    return Table(part.titled(heading), header, rows, "lrrrrlr", note=note).select([0, 1, *filled])
 
 
 def cost_table(analysis: Analysis, part: Part) -> Table:

@@ -17,7 +17,7 @@ _SCHEMA = {
     **{"seconds": float, "peak_memory_mb": float, "inference_ms": float, "cell": int},
     **dict.fromkeys(["trials", "origin", "profile", "study", "data_fingerprint"], str),
     **dict.fromkeys(["difference", "difference_low", "difference_high"], float),
-    **{"dataset": str, "test_set": str},
+    **{"dataset": str, "test_set": str, "flop": float},
 }
 
 
@@ -45,9 +45,10 @@ def tidy(analysis: Analysis) -> pl.DataFrame:
                 row["missed"] = missed.get((number, method, row["subject"]))
                 row["unit"] = part.unit if METRICS[metric].is_distance else "fraction"
                 rows.append(row)
+    schema = _SCHEMA | ({"ensemble": float} if analysis.ensembles else {})
     if any(row["frozen_params"] for row in rows):
-        return pl.DataFrame(rows, _SCHEMA | {"trainable_params": int, "frozen_params": int})
-    return pl.DataFrame(rows, _SCHEMA)
+        schema |= {"trainable_params": int, "frozen_params": int}
+    return pl.DataFrame(rows, schema)
 
 
 def as_printed(tables: list[Table]) -> pl.DataFrame:

@@ -19,14 +19,16 @@ from capsbench.reporting.analysis.comparison import (
 from capsbench.reporting.analysis.study import Analysis, Part, Score
 from capsbench.reporting.grouping import grouped, unique
 from capsbench.reporting.tables.results import difference_text, gain_text, interval_text
+from capsbench.reporting.tables.tuning import setting_at_edge
 from capsbench.reporting.text.notes import empty_regions
 from capsbench.reporting.wording import at_settings, counted, joined, listed, span
 
 # By the flag in folds.parquet that they are about.
 _TRAINING_FAULTS = {
-    "not_learned": "has not learned {classes} in {where}, so it is not compared there.",
-    "still_improving": "is still improving in {where}, so it is not compared there. Train longer, "
-    "by raising train.steps or train.epochs.",
+    "not_learned": "has not learned {classes} in {where}. Its scores are shown, but get no "
+    "verdict.",
+    "still_improving": "is still improving in {where}. Its scores are shown, but "
+    "get no verdict. Train longer, by raising train.steps or train.epochs.",
     "unchecked": "could not be checked for learning {classes} in {where}, because no validation "
     "frame shows that class.",
 }
@@ -103,7 +105,7 @@ def _answer(analysis: Analysis, part: Part) -> Iterator[str]:
         between = f" between {base} and {listed(_names(unclear))}" if is_first_sentence else ""
         count = f"{len(unclear):,} of {counted(len(gains), 'comparison')}"
         yield f"No clear difference in {title}{between} in {count}."
-        yield advice(unclear, analysis.cells[unclear[0]["cell"]].design)
+        yield advice(analysis, unclear)
     if untested := verdicts.get(NO_INTERVAL):
         most = _largest_gain(untested)
         yield (
@@ -166,17 +168,16 @@ def _unfinished(analysis: Analysis, part: Part) -> Iterator[str]:
 
 
 def _tuning_at_edges(analysis: Analysis, part: Part) -> Iterator[str]:
-    edges_by_fold: dict[str, list[tuple[str, ...]]] = {}
+    at_edges: dict[str, list[str]] = {}
     for cell in part.cells:
         for choice in analysis.cells[cell].choices:
-            if choice.method:
-                name = analysis.name(cell, choice.method)
-                edges_by_fold.setdefault(name, []).append(choice.edges)
-    for name, folds in edges_by_fold.items():
-        counts = Counter(edge for edges in folds for edge in edges)
-        total = counted(len(folds), "fold")
-        if chosen := " and ".join(f"{edge} in {n:,} of {total}" for edge, n in counts.items()):
-            yield f"Tuning of {name} chose {chosen}. A value beyond those tried may do better."
+            if choice.method in analysis.methods(cell) and choice.edges:
+                at_edges.setdefault(analysis.name(cell, choice.method), []).extend(choice.edges)
+    for name, edges in at_edges.items():
+        yield (
+            f"Tuning of {name} reached the end of the values tried for "
+            f"{listed(map(setting_at_edge, edges))}. Going further may do better."
+        )
 
 
 def _identical_weights(analysis: Analysis, folds: pl.DataFrame) -> Iterator[str]:

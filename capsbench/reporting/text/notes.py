@@ -85,6 +85,11 @@ def legend(analysis: Analysis) -> Iterator[str]:
         "training that it was fine-tuned from. Inference time is for one frame or volume. On a "
         "CPU, memory includes the loaded libraries."
     )
+    if analysis.ensembles:
+        yield (
+            "'Ensemble' is the score of the folds' networks with their class scores averaged, as "
+            "`predict` uses them. It is given where they share a test set, and gets no verdict."
+        )
     if any(analysis.baselines):
         text = (
             "Each method is compared with the baseline, marked 'base', on the folds that both "

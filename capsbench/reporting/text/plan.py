@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from capsbench.config.labels import value_words
+from capsbench.config.tuning import SHARES
 from capsbench.models.tool import USUAL_EPOCHS, USUAL_STEPS
 from capsbench.reporting.analysis.designs import shared_training
 from capsbench.reporting.grouping import grouped, unique
-from capsbench.reporting.wording import FOLD_NOUNS, counted, span
+from capsbench.reporting.wording import FOLD_NOUNS, counted, range_words, span
 from capsbench.store.plan import Comparison, Plan, PlannedTrial
 from capsbench.training.settings import Train
 
@@ -28,6 +29,8 @@ def study_lines(plan: Plan) -> Iterator[str]:
     if plan.later_trials:
         progress += f"; up to {plan.later_trials:,} more depend on their results"
     yield f"Trials: {progress}."
+    if plan.overrides:
+        yield f"Overrides: {' '.join(plan.overrides)}."
     if plan.note:
         yield plan.note
 
@@ -100,6 +103,19 @@ def _budget(trials: list[PlannedTrial]) -> str:
     return f"{span(trial.steps for trial in trials)} steps at {' or '.join(sizes)}"
 
 
+def search_lines(cell: Comparison) -> Iterator[str]:
+    for name, method in cell.methods.items():
+        if method.searched:
+            ranges = (f"{k} {range_words(r)}" if r else k for k, r in method.searched.items())
+            every, *kept = method.search_counts
+            yield (
+                f"Search for {cell.label(name)}: {', '.join(ranges)}. In each "
+                f"{FOLD_NOUNS[cell.design]}, {every:,} candidates train for {SHARES[0]:.0%} of the "
+                f"steps, the best {kept[0]:,} for {SHARES[1]:.0%}, and the best {kept[1]:,} and "
+                "the first for all."
+            )
+
+
 def chosen_lines(cell: Comparison) -> Iterator[str]:
     """Each setting that was chosen from the training data, and why."""
     choices = [
@@ -130,6 +146,9 @@ def training_lines(cell: Comparison) -> Iterator[str]:
     """What all the methods share, and then how each differs. What is off is left out."""
     examples = {(t.method, t.candidate): t for t in cell.trials if t.evaluation and t.params}
     candidates = {key: _settings(trial) for key, trial in examples.items()}
+    for (method, _), settings in candidates.items():
+        searched = (key.removeprefix("train.") for key in cell.methods[method].searched)
+        settings.update({key: "searched" for key in searched if key in settings})
     everyone = list(candidates.values())
     keys = unique(key for settings in everyone for key in settings)
     shared = [key for key in keys if all(s.get(key) == everyone[0].get(key) for s in everyone)]
@@ -178,7 +197,9 @@ def choice_lines(cell: Comparison) -> Iterator[str]:
         if method:
             tally = Counter(choice.chosen for choice in choices).most_common()
             chosen = " and ".join(f"{name} in {counted(count, 'fold')}" for name, count in tally)
-            yield f"On validation data, {cell.label(method)} chose {chosen}."
+            # With several settings, the table says it better.
+            if not cell.tried or ", " not in chosen:
+                yield f"On validation data, {cell.label(method)} chose {chosen}."
             continue
         for stage in choices:
             scores = {name: f"{100 * dice:.2f}" for name, dice in stage.validation_dice.items()}
