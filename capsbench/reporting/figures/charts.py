@@ -35,6 +35,8 @@ def scarcity(part: Part, curves: list[Curve], names: dict[str, str]) -> Figure:
         axis.set(xscale="log", title=folded(curve.title, 45), xlabel="images", ylabel=heading)
         axis.set_xticks(curve.sizes, map(str, curve.sizes))
         axis.minorticks_off()
+        if curve.metric.higher_is_better:
+            axis.set_ylim(np.clip(axis.get_ylim(), -2, 102).tolist())
     add_key(figure, {names[name]: look for name, look in styles.items()})
     return figure
 

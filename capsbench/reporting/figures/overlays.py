@@ -72,8 +72,9 @@ def outline(
 ) -> None:
     """Each class in its own colour, unless given a look. `grid` places the columns and rows."""
     for label in np.unique(mask[mask > 0])[::-1]:
-        lines = axis.contour(*grid, mask == label, [0.5], linewidths=1.1)
-        lines.set(**(look or _class_look(int(label))))
+        style = dict(look or _class_look(int(label)))
+        lines = axis.contour(*grid, mask == label, [0.5], colors=style.pop("color"), linewidths=1.1)
+        lines.set(**style)
 
 
 def class_key(classes: Sequence[str]) -> dict[str, dict[str, Any]]:

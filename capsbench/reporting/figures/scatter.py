@@ -1,6 +1,7 @@
 """Accuracy against cost, Bland-Altman plots, and how much each tuned setting mattered."""
 
 from collections.abc import Sequence
+from textwrap import fill
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -87,9 +88,9 @@ def bland_altman(analysis: Analysis, part: Part, found: Sequence[Agreement]) -> 
         axis.axhline(each.bias, color=COLOURS[5], linewidth=1)
         for limit in each.limits:
             axis.axhline(limit, color=COLOURS[5], linewidth=1, linestyle="--")
-        width = 80 // len(subjects)
-        axis.set_title(folded(analysis.marked_name(cell, each.method), width))
-        axis.set_xlabel(folded(f"{each.subject}, {each.unit}", width))
+        width = 64 // len(subjects)
+        axis.set_title(fill(analysis.marked_name(cell, each.method), width))
+        axis.set_xlabel(folded(f"{each.subject}, {each.unit}", width + 3))
         axis.set_ylabel("" if column else "predicted - true")
         axis.locator_params("x", nbins=4)
     lines = {"bias": "-", "95% limits of agreement": "--"}

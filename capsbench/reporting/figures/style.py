@@ -61,8 +61,8 @@ def panels(title: str, count: int, height: float, columns: int = 2) -> tuple[Fig
 def add_key(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
     handles = [Line2D([], [], **look) for look in entries.values()]
     # Matplotlib leaves out a label that begins with an underscore.
-    labels = [f" {folded(name, 36)}" for name in entries]
-    columns = max(1, min(len(labels), 84 // (8 + min(36, max(map(len, labels))))))
+    labels = [f" {folded(name, 30)}" for name in entries]
+    columns = max(1, min(len(labels), 96 // (8 + min(30, max(map(len, labels))))))
     figure.set_figheight(figure.get_figheight() + 0.19 * (math.ceil(len(labels) / columns) - 1))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
