@@ -32,6 +32,8 @@ def _displaced(base: Section, override: Section, path: Keys) -> set[str]:
             return _displaced_in_method(base, override)
         case ("groups" | "stages", _):
             alternatives = {"vary"}
+        case ("tune", _, _):
+            alternatives = {"range", "log"}
         case (*_, "train"):
             given = {key for key, value in override.items() if value not in (None, "auto")}
             others = {key for pair in ALTERNATIVES_IN_TRAIN if pair & given for key in pair - given}

@@ -21,9 +21,11 @@ def next_points(space: Space, scores: tuple[tuple[Point, float], ...]) -> tuple[
     import optuna
     from optuna.samplers import RandomSampler, TPESampler
 
+    verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     distributions = {key: _distribution(setting) for key, setting in space.settings.items()}
     study, known = optuna.create_study(direction="maximize"), [point for point, _ in scores]
+    optuna.logging.set_verbosity(verbosity)
     for point, dice in scores:
         params = dict(zip(distributions, point, strict=True))
         study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=dice))

@@ -83,7 +83,8 @@ def test_the_report_names_a_choice_at_the_edge(study):
         "train": "{steps: 100, size: 16, warmup: 0}",
     }
     text = report_text(run_in_process(study(rates, **changes)))
-    assert "Tuning of unet chose the highest lr in 2 of 2 folds" in text
+    assert "Tuning of unet reached the end of the values tried for lr." in text
+    assert "unet: lr 1e-09, 0.03, 1e-10 0.03 2 of 2" in text
 
 
 @pytest.mark.parametrize(

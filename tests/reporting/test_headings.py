@@ -13,6 +13,7 @@ import capsbench
 from capsbench.reporting.analysis.study import Analysis
 from capsbench.reporting.document import Picture
 from capsbench.reporting.figures.gallery import Gallery
+from capsbench.reporting.sources import Sources
 from capsbench.reporting.text.plan import parameter_line, training_lines
 from capsbench.store.results import Results
 
@@ -50,7 +51,8 @@ def test_no_format_puts_the_vessel_under_the_wall(results, kind, table):
 def test_findings_notes_and_figures_name_the_vessel(results):
     text = report_text(results, metrics=["ivus_area_difference"], classes=["vessel"])
     assert "for capsnet on vessel." in text and re.search(r"\(patient p\d, vessel\)", text)
-    blocks = Gallery(Analysis(results, ["ivus_area_difference"]), False, {}).figures(0)
+    analysis = Analysis(results, ["ivus_area_difference"])
+    blocks = Gallery(analysis, Sources(results.plan, {}), False, ()).figures(0)
     figures = {block.name: block for block in blocks if isinstance(block, Picture)}
     for name in ("forest-1", "patients-1"):
         titles = [axis.get_title() for axis in figures[name].draw().axes]
@@ -58,7 +60,8 @@ def test_findings_notes_and_figures_name_the_vessel(results):
 
 
 def test_a_papers_table_has_one_heading_for_each_subject(results):
-    report = capsbench.report(results, metrics=["ivus_hd", "dice", "ivus_jaccard"], table=True)
+    metrics = ["ivus_hd", "dice", "ivus_jaccard"]
+    report = capsbench.report(results, metrics=metrics, table=True, costs=False)
     assert pl.read_csv(io.StringIO(report.render("csv"))).columns[-3:] == [
         "data vessel IVUS HD px",
         "data vessel IVUS Jaccard %",

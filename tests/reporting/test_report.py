@@ -154,7 +154,7 @@ def test_names_stay_text_in_html_markdown_and_csv(results):
             "script",
             "link",
         }
-    assert len(html.links) == 5 and all(link.startswith("data:image/svg") for link in html.links)
+    assert len(html.links) == 7 and all(link.startswith("data:image/svg") for link in html.links)
     assert not any(b"<image" in base64.b64decode(link.partition(",")[2]) for link in html.links)
     assert {row["method"] for row in csv.DictReader(io.StringIO(report.render("csv")))} == {
         f"'{CAPS}",
@@ -166,7 +166,7 @@ def test_latex_with_figures_and_frames_on_request(results, tmp_path):
     capsbench.report(results, pictures=True).save(
         tmp_path / "report.tex", figures=tmp_path / "my_figures"
     )
-    kinds = ("scarcity", "forest", "patients", "learning", "loss", "contours")
+    kinds = ("scarcity", "forest", "patients", "learning", "loss", "cost", "agreement", "contours")
     wanted = {f"{kind}-1.{suffix}" for kind in kinds for suffix in ("pdf", "png")}
     assert {file.name for file in (tmp_path / "my_figures").iterdir()} == wanted
     text = (tmp_path / "report.tex").read_text()

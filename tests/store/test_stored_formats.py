@@ -65,7 +65,8 @@ def test_every_kind_of_preparation_gives_the_same_masks_and_report_after_a_move(
     capsbench.report(results).save(tmp_path / "report.md")
     reports = (path.read_text() for path in (results.folder / "report.md", tmp_path / "report.md"))
     before, after = (text.partition("Reported with")[0] for text in reports)
-    assert after == before
+    reworded = ", so it is not compared there", ". Its scores there are shown, but get no verdict"
+    assert after == before.replace(*reworded)
     capsbench.report(results, pictures=True, data={kind: tmp_path / kind}).save_figures(
         tmp_path / "f"
     )

@@ -57,7 +57,12 @@ def advice(analysis: Analysis, unclear: Sequence[Score]) -> str:
     changes = []
     if wanted.folds:
         now = counted(score["shared_folds"], FOLD_NOUNS[design])
-        key = "folds" if design == "repeats" else "draws"
+        trials = analysis.cells[score["cell"]].trials
+        pool = len(set(analysis.plan.splits[trials[-1].split].train.values()))
+        # Each fold validates on patients of its own.
+        key = (
+            "draws" if design == "draws" or (design == "folds" and wanted.folds > pool) else "folds"
+        )
         changes.append(f"split.{key} at about {_roughly(wanted.folds)} (now {now})")
     if wanted.patients:
         is_chosen = design != "cross_validation" and not analysis.cells[score["cell"]].further_test

@@ -25,9 +25,9 @@ from capsbench.reporting.wording import at_settings, counted, joined, listed, sp
 
 # By the flag in folds.parquet that they are about.
 _TRAINING_FAULTS = {
-    "not_learned": "has not learned {classes} in {where}. Its scores are shown, but get no "
+    "not_learned": "has not learned {classes} in {where}. Its scores there are shown, but get no "
     "verdict.",
-    "still_improving": "is still improving in {where}. Its scores are shown, but "
+    "still_improving": "is still improving in {where}. Its scores there are shown, but "
     "get no verdict. Train longer, by raising train.steps or train.epochs.",
     "unchecked": "could not be checked for learning {classes} in {where}, because no validation "
     "frame shows that class.",
