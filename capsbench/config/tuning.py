@@ -11,8 +11,8 @@ from capsbench.store.plan import Range
 if TYPE_CHECKING:
     from capsbench.config.spec import Setup
 
-# A search trains all candidates for the first share of their length. The best go on to the next.
-SHARES, KEPT_SHARE = (0.25, 0.5, 1.0), 1 / 3
+# A search trains all candidates for this share of their length, and one in three to the end.
+EARLY_SHARE, ONE_IN = 0.25, 3
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Space:
     candidate_at: Callable[[Point], Candidate]
 
     @property
-    def counts(self) -> list[int]:
-        """How many candidates train to each of the `SHARES`."""
-        return [math.ceil(self.trials * KEPT_SHARE**rung - 1e-9) for rung in range(len(SHARES))]
+    def finalists(self) -> int:
+        """How many train to the end, besides the first."""
+        return math.ceil(self.trials / ONE_IN)
 
 
 @dataclass(frozen=True)
@@ -69,4 +69,4 @@ class Tuning:
     @property
     def trial_count(self) -> int:
         """The most for one fold and seed."""
-        return 1 + sum(self.space.counts) if self.space else len(self.candidates)
+        return 1 + self.space.trials + self.space.finalists if self.space else len(self.candidates)

@@ -59,12 +59,9 @@ methods:
 # The other methods are compared with this one. 'match' gave it about as many parameters as capsnet.
 baseline: unet
 
-# For a result to publish, uncomment these lines. Each method then tries the same number of learning
-# rates, and keeps the one with the best validation Dice.
-# tune:
-#   capsnet: {{lr: [1e-3, 3e-3, 1e-2]}}
-#   unet: {{lr: [1e-3, 3e-3, 1e-2]}}
-#   fast: {{lr: [1e-3, 3e-3, 1e-2]}}
+# For a result to publish, uncomment this line. Each method then tries the same number of learning
+# rates and weight decays, and keeps those with the best validation Dice.
+# search: {{trials: 16}}
 
 # With --profile preview, these settings replace those above.
 preview:

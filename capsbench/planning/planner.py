@@ -242,7 +242,7 @@ def _method(spec: MethodSpec) -> Method:
         method.searched = {
             k: s if isinstance(s, Range) else None for k, s in space.settings.items()
         }
-        method.search_counts = tuple(space.counts)
+        method.search_counts = space.trials, space.finalists
     return method
 
 

@@ -1,5 +1,7 @@
 """Propose a search's next candidates with Optuna. The same scores always give the same ones."""
 
+import math
+import warnings
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -9,7 +11,7 @@ from capsbench.store.plan import Range
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
-# Half of the candidates are drawn at random. The others follow in this many batches, each in the
+# Half of the candidates are spread evenly. The others follow in this many batches, each in the
 # light of all the scores so far. It must not depend on how many trials can run at once.
 GUIDED_BATCHES = 4
 MOST_DRAWS_FOR_ONE = 50
@@ -19,7 +21,7 @@ MOST_DRAWS_FOR_ONE = 50
 def next_points(space: Space, scores: tuple[tuple[Point, float], ...]) -> tuple[Point, ...]:
     """New points, given the validation Dice of all earlier ones."""
     import optuna
-    from optuna.samplers import RandomSampler, TPESampler
+    from optuna.samplers import QMCSampler, RandomSampler, TPESampler
 
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -29,12 +31,14 @@ def next_points(space: Space, scores: tuple[tuple[Point, float], ...]) -> tuple[
     for point, dice in scores:
         params = dict(zip(distributions, point, strict=True))
         study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=dice))
-    at_random = -(-space.trials // 2)
-    batch = -(-(space.trials - at_random) // GUIDED_BATCHES)
-    wanted = min(len(known) + batch, space.trials) if scores else at_random
+    spread = math.ceil(space.trials / 2)
+    batch = math.ceil((space.trials - spread) / GUIDED_BATCHES)
+    wanted = min(len(known) + batch, space.trials) if scores else spread
     seed, points = space.seed * 1009 % 2**31 + len(known), known or [space.first]
-    random, guided = RandomSampler(seed), TPESampler(seed=seed, n_startup_trials=1)
-    study.sampler = guided if scores else random
+    with warnings.catch_warnings(action="ignore"):
+        even = QMCSampler(scramble=True, seed=seed)
+    study.sampler = TPESampler(seed=seed, n_startup_trials=1) if scores else even
+    random = RandomSampler(seed)
     for _ in range(wanted * MOST_DRAWS_FOR_ONE):
         if len(points) == wanted:
             break

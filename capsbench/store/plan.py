@@ -178,8 +178,8 @@ class Method:
     """The settings that its first fold chose from the data, each with its value and the reason."""
     searched: dict[str, Range | None] = field(default_factory=dict)
     """The settings that a search samples. One with a list of values has no range."""
-    search_counts: tuple[int, ...] = ()
-    """How many candidates train to each length."""
+    search_counts: tuple[int, int] = (0, 0)
+    """How many candidates it tries, and how many besides the first train to the end."""
 
 
 @dataclass(frozen=True)

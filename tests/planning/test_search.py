@@ -45,7 +45,7 @@ def test_every_method_and_fold_gets_the_same_budget_and_chooses_for_itself(resul
     table = pl.read_parquet(results.folder / "search.parquet")
     assert table.filter(method="base")["train.weight_decay"].n_unique() >= 4
     for (method, fold), rows in table.group_by("method", "fold"):
-        assert Counter(rows["state"]) == {"chosen": 1, "lost": 1, "stopped early": 2}
+        assert Counter(rows["state"]) == {"chosen": 1, "lost": 2, "stopped early": 1}
         best = rows.filter(steps=8).sort("validation_dice", "state", descending=[True, False])
         reported = results.folds.filter(method=method, fold=fold)
         assert best["state"][0] == "chosen" and set(reported["trial"]) == {best["trial"][0]}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from capsbench.config.labels import value_words
-from capsbench.config.tuning import SHARES
+from capsbench.config.tuning import EARLY_SHARE
 from capsbench.models.tool import USUAL_EPOCHS, USUAL_STEPS
 from capsbench.reporting.analysis.designs import shared_training
 from capsbench.reporting.grouping import grouped, unique
@@ -107,12 +107,11 @@ def search_lines(cell: Comparison) -> Iterator[str]:
     for name, method in cell.methods.items():
         if method.searched:
             ranges = (f"{k} {range_words(r)}" if r else k for k, r in method.searched.items())
-            every, *kept = method.search_counts
+            trials, finalists = method.search_counts
             yield (
                 f"Search for {cell.label(name)}: {', '.join(ranges)}. In each "
-                f"{FOLD_NOUNS[cell.design]}, {every:,} candidates train for {SHARES[0]:.0%} of the "
-                f"steps, the best {kept[0]:,} for {SHARES[1]:.0%}, and the best {kept[1]:,} and "
-                "the first for all."
+                f"{FOLD_NOUNS[cell.design]}, {trials:,} candidates train for {EARLY_SHARE:.0%} of "
+                f"the steps. The first, and the best {finalists:,} of the others, train in full."
             )
 
 
