@@ -29,6 +29,8 @@ class Entry(NamedTuple):
     """Its candidate's tuned settings."""
     share: float = 1
     """Of its candidate's whole training."""
+    is_sampled: bool = False
+    """Whether a search proposed it. If it diverges, it has lost, and nothing has failed."""
 
     @property
     def competes(self) -> bool:

@@ -210,8 +210,7 @@ class _Planner:
             self._notes.warn(warning)
         if not planned.finished and (failure := self._failure(trial)):
             backlog.failures[trial.id] = failure
-            # For a search, that is a score like any other.
-            if entry.share < 1 and failure.kind == "diverged":
+            if entry.is_sampled and failure.kind == "diverged":
                 planned.finished = True
             else:
                 planned.failure = failure.cause

@@ -21,21 +21,25 @@ def search(
     `expand` gives a candidate's entries for a share of its length. `scores_of` gives None until
     all have ended, and then leaves out those that diverged.
     """
+
+    def sampled(points: Iterable[Point], share: float) -> Iterator[Entry]:
+        for candidate in map(space.candidate_at, points):
+            yield from (entry._replace(is_sampled=True) for entry in expand(candidate, share))
+
     # It is never stopped early, so that a search cannot lose to the method as it was written.
     yield from expand(space.candidate_at(space.first), 1)
     entries: list[Entry] = []
     scores: dict[Point, float] = {}
     while proposed := next_points(space, tuple(scores.items())):
-        for point in proposed:
-            for entry in expand(space.candidate_at(point), EARLY_SHARE):
-                entries.append(entry)
-                yield entry
+        for entry in sampled(proposed, EARLY_SHARE):
+            entries.append(entry)
+            yield entry
         if (known := scores_of(entries, EARLY_SHARE)) is None:
             return
         scores = {p: known.get(space.candidate_at(p).name, 0.0) for p in (*scores, *proposed)}
     others = [p for p in scores if p != space.first and space.candidate_at(p).name in (known or ())]
-    for point in sorted(others, key=scores.__getitem__, reverse=True)[: space.finalists]:
-        yield from expand(space.candidate_at(point), 1)
+    others.sort(key=scores.__getitem__, reverse=True)
+    yield from sampled(others[: space.finalists], 1)
 
 
 def shortened(setup: Setup, share: float) -> Setup:

@@ -73,19 +73,22 @@ def test_a_search_that_lost_half_its_trials_ends_the_same(results, tmp_path):
     assert run_in_process(tmp_path / "study.yaml").search.equals(results.search)
 
 
-def test_a_candidate_that_diverges_early_only_loses(data, tmp_path):
+@pytest.mark.parametrize("steps", [8, 20])
+def test_a_candidate_that_diverges_early_or_late_only_loses(data, tmp_path, steps):
     (tmp_path / "nets.py").write_text(
         "from torch import nn\n"
         "class Net(nn.Conv2d):\n"
         "    def __init__(self, classes, bad=0):\n"
         "        super().__init__(1, classes, 1)\n"
-        "        self.bad = bad\n"
+        "        self.bad, self.steps = bad, 0\n"
         "    def forward(self, x):\n"
-        "        moved = self.training and self.weight.grad is not None or self.bias._version > 1\n"
-        "        return super().forward(x) * (float('nan') if self.bad and moved else 1)\n"
+        "        self.steps += self.training\n"
+        "        return super().forward(x) * (float('nan') if self.bad and self.steps > 3 else 1)\n"
     )
     tune = {"mine": {"args.bad": [0, 1]}}
-    results = run_in_process(searching(tmp_path, {"mine": {"model": "nets:Net"}}, tune=tune))
+    methods, train = {"mine": {"model": "nets:Net"}}, TRAIN | {"steps": steps}
+    results = run_in_process(searching(tmp_path, methods, tune=tune, train=train))
+    assert results.search["steps"][1] == {8: 8, 20: 5}[steps]
     assert results.search.select("args.bad", "state").rows() == [(0, "chosen"), (1, "diverged")]
 
 
