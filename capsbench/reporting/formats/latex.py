@@ -20,7 +20,7 @@ PREAMBLE = r"""\documentclass{article}
 \raggedright
 \begin{document}"""
 MOST_ROWS_ON_A_PAGE, MOST_COLUMNS = 44, 6
-WIDEST_NAME = 24
+WIDEST_NAME, LETTERS_IN_A_CM = 24, 7.5
 
 _SIGNS = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -34,6 +34,8 @@ _SIGNS = {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     "±": r"$\pm$",
+    "²": r"\textsuperscript{2}",
+    "³": r"\textsuperscript{3}",
 }
 # The accents that pdfLaTeX's fonts can set on a Latin letter.
 _ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]|[ßæÆøØłŁœŒµ°]")
@@ -101,7 +103,8 @@ def _table(table: doc.Table) -> Iterator[str]:
     caption = f"\\caption{{{_escaped(table.caption)}{bold}}}"
     if table.label:
         caption += f"\\label{{{table.label}}}"
-    if len(table.rows) + sum(map(bool, table.groups)) > MOST_ROWS_ON_A_PAGE:
+    lines = sum(math.ceil((len(row.texts[0]) or 1) / _widest_name(table)) for row in table.rows)
+    if lines + sum(map(bool, table.groups)) > MOST_ROWS_ON_A_PAGE:
         yield from (f"{{\\small\\begin{{longtable}}{{{_columns(table)}}}", caption + r" \\")
         yield from (*_head(table), r"\endfirsthead", *_head(table), r"\endhead")
         yield from (*_body(table), r"\end{longtable}}")
@@ -123,12 +126,16 @@ def _pieces(table: doc.Table) -> list[doc.Table]:
     return [table.select([0, *columns[i : i + width]]) for i in range(0, len(columns), width)]
 
 
+def _widest_name(table: doc.Table) -> int:
+    """In characters. A longer one is folded."""
+    return WIDEST_NAME if len(table.header) > 4 or table.label else 2 * WIDEST_NAME
+
+
 def _columns(table: doc.Table) -> str:
+    widest = _widest_name(table)
+    folded = rf">{{\raggedright\arraybackslash}}p{{{widest / LETTERS_IN_A_CM:.1f}cm}}"
     columns = zip(table.align, table.header, *(row.texts for row in table.rows), strict=True)
-    return "".join(
-        r">{\raggedright\arraybackslash}p{3.2cm}" if max(map(len, texts)) > WIDEST_NAME else side
-        for side, *texts in columns
-    )
+    return "".join(folded if max(map(len, texts)) > widest else side for side, *texts in columns)
 
 
 def _head(table: doc.Table) -> Iterator[str]:
