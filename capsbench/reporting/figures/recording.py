@@ -46,7 +46,7 @@ def along(
     depths = cut.aspect * (np.arange(len(cut.mask)) - len(cut.mask) / 2)
     view.pcolormesh(positions, depths, cut.image, cmap="gray", rasterized=True)
     outline(view, cut.mask, grid=(positions, depths))
-    view.set_ylabel(f"from the catheter, {across}")
+    view.set_ylabel(f"from the middle, {across}")
     view.invert_yaxis()
     looks: dict[str, dict] = {"lumen": {"color": COLOURS[0]}, "vessel": {"color": COLOURS[5]}}
     for name, look in looks.items():

@@ -19,7 +19,7 @@ PREAMBLE = r"""\documentclass{article}
 \setlength{\belowcaptionskip}{1ex}
 \raggedright
 \begin{document}"""
-MOST_ROWS_ON_A_PAGE, MOST_COLUMNS = 44, 6
+MOST_ROWS_ON_A_PAGE, MOST_COLUMNS = 44, 7
 WIDEST_NAME, LETTERS_IN_A_CM = 24, 7.5
 
 _SIGNS = {

@@ -24,7 +24,7 @@ from capsbench.reporting.wording import (
 MARKS = {
     "*": "differs from {base} (p < 0.05 after Holm's correction within each test set and metric)",
     "=": "is equivalent to {base}, with a 95% interval within {margins}",
-    "?": "has not learned or is still improving, and is not compared",
+    "?": "has not learned or is still improving, and gets no verdict",
     "!": "is based on fewer trials, because the others failed or are still to run",
 }
 COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
