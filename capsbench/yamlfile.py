@@ -56,7 +56,7 @@ def natural(value: Any) -> Any:
 class MistakeError(InputError):
     """A fault in what is written at `place`, which is the very object that its section holds."""
 
-    def __init__(self, message: str, place: str = "", cause: str = "") -> None:
+    def __init__(self, message: str, place: str, cause: str) -> None:
         super().__init__(message)
         self.place, self.cause = place, cause
 

@@ -38,6 +38,7 @@ class _Omissions:
         self._keys: set[str] = set()
         self._methods: set[str] = set()
         self._incomplete: list[Section] = []
+        self._has_stand_in = False
 
     def explain(self, mistake: MistakeError) -> bool:
         """Whether it may only be there because something else was left out."""
@@ -59,9 +60,9 @@ class _Omissions:
             self._incomplete.append(section)
             del section[key], section.places[key]
         # Without data, nothing else would be checked.
-        lacks_data = not study.get("data")
-        if lacks_data:
-            study.put("data", next(iter(SETS)), study.place)
+        if lacks_data := not (study.get("data") or self._has_stand_in):
+            study.put("data", next(iter(SETS)), "")
+            self._has_stand_in = True
         return bool(blamed) or lacks_data
 
     def _blamed(self, mistake: MistakeError) -> Iterator[tuple[Section, str]]:

@@ -1,7 +1,11 @@
 """--set and --method, and all of a file's mistakes at once."""
 
+import json
+
 import pytest
 from conftest import report_text
+from hypothesis import given
+from hypothesis import strategies as st
 
 import capsbench
 from capsbench import InputError
@@ -114,6 +118,22 @@ def test_all_mistakes_are_reported_at_once_and_none_that_follows_from_another(tm
         *("train.batch", "dta", "split.folds", "split.tset", "train.augment.rotate", "train.ema"),
         *("train.zzz", "methods.a.model", "methods.b.loss", "methods.b.lr", "methods.d.lr"),
     ]
+
+
+KEYS = st.sampled_from(["data", "methods", "train", "tune", "search", "grid", "a", "lr", "log"])
+VALUES = st.recursive(
+    st.sampled_from([None, 1, "a", "unet_fast", [1, 2]]), lambda v: st.dictionaries(KEYS, v)
+)
+
+
+@given(st.dictionaries(KEYS, VALUES), st.lists(KEYS, min_size=1, max_size=3), VALUES)
+def test_any_study_and_setting_are_read_or_refused(tmp_path, changes, key, value):
+    sound = {"data": "ivus20", "methods": {"a": {"model": "unet_fast"}}}
+    (tmp_path / "study.yaml").write_text(json.dumps(sound | changes))
+    try:
+        assert read(tmp_path / "study.yaml", f"{'.'.join(key)}={json.dumps(value)}").chains
+    except InputError as error:
+        assert str(error).startswith((str(tmp_path), "--set"))
 
 
 def test_all_slips_of_syntax_are_reported_at_once(study):
