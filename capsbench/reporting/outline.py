@@ -15,7 +15,7 @@ from capsbench.reporting.tables.tuning import tuning_tables
 from capsbench.reporting.text import plan as describe
 from capsbench.reporting.text.findings import findings
 from capsbench.reporting.text.notes import legend, notes
-from capsbench.reporting.wording import cell_title, counted, joined, study_title, tagged
+from capsbench.reporting.wording import cell_title, counted, joined, listed, study_title, tagged
 from capsbench.store.plan import Comparison, Plan
 from capsbench.store.provenance import code_version
 
@@ -115,7 +115,7 @@ def report_blocks(
         yield from rankings
     yield Heading("How to read this")
     yield from (Paragraph(text, quiet=True) for text in legend(analysis))
-    yield from _provenance(plan)
+    yield from _provenance(plan, analysis.results.folds["device"])
 
 
 def _part_tables(analysis: Analysis, part: Part) -> Iterator[Block]:
@@ -147,7 +147,7 @@ def _by_setting(
         yield f"{'; '.join(where)}: {line}" if len(where) < len(cells) else line
 
 
-def _provenance(plan: Plan) -> Iterator[Block]:
+def _provenance(plan: Plan, devices: Iterable[str]) -> Iterator[Block]:
     data = ", ".join(f"{name} {facts.fingerprint}" for name, facts in plan.data.items())
     used = ", ".join(f"{name} {' and '.join(each)}" for name, each in plan.versions.items())
     yield Heading("Where this comes from")
@@ -156,6 +156,7 @@ def _provenance(plan: Plan) -> Iterator[Block]:
             f"Study: {plan.file} ({plan.digest}), {plan.profile} profile.",
             f"Data fingerprint: {data}.",
             f"Trained with {used or 'nothing yet'}. Reported with capsbench {code_version()}.",
+            f"Devices: {listed(devices) or 'none yet'}.",
             "The ids of the trials behind each number are in folds.parquet and in the CSV "
             "report. The option --trials lists them too.",
         ]

@@ -242,3 +242,12 @@ def test_a_newer_format_is_named(study):
     (folder / "study.json").write_text('{"capsbench_format": 99}')
     with pytest.raises(InputError, match="format 99"):
         Results.open(folder)
+
+
+def test_the_report_names_each_device_that_trained_a_trial(results):
+    is_first = pl.col("fold") == 0
+    folds = results.folds.with_columns(
+        device=pl.when(is_first).then(pl.lit("NVIDIA A100")).otherwise("device")
+    )
+    mixed = Results(results.folder, results.plan, results.tables | {"folds": folds})
+    assert "Devices: NVIDIA A100, cpu." in report_text(mixed)
