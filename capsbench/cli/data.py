@@ -313,7 +313,11 @@ def score(
 def simulate(
     to: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder.")],
     name: Annotated[
-        str, Argument(metavar="[SET]", help="ivus20 (20 MHz) or ivus40 (40 MHz).")
+        str,
+        Argument(
+            metavar="[SET]",
+            help="ivus20 (20 MHz), ivus40 (40 MHz), or ivus20_cohort (400 patients).",
+        ),
     ] = "ivus20",
     seed: Annotated[
         int, Option(min=0, help="The random seed. 0 gives the data that the shipped studies use.")

@@ -1,6 +1,6 @@
 # What editors show for each key of a study file. 'section.key' takes precedence over 'key'.
 name: The name of the results folder under --out. By default, the study file's name.
-data: The dataset's path relative to this file, or a name to give a path with --data NAME=PATH. Without --data, ivus20 and ivus40 are simulated data.
+data: The dataset's path relative to this file, or a name to give a path with --data NAME=PATH. Without --data, ivus20, ivus40 and ivus20_cohort are simulated data.
 datasets: Several datasets to run the study on, in place of 'data'. Each entry may override the study's settings.
 where: "Use only the images with these values in the manifest's columns, such as {view: 2CH}."
 also_test: Further test sets for the same trained networks, by name.

@@ -219,7 +219,7 @@ def _locate(study: Path, name: str, section: Section, must_exist: bool) -> Path 
     if must_exist and not path.exists():
         remedy = (
             "correct the path (it is relative to the study file), give one with --data NAME=PATH, "
-            f"or use the simulated data {' or '.join(SETS)}"
+            f"or use simulated data: {', '.join(SETS)}"
         )
         raise section.error(["data"], f"is not found at {path}; {remedy}")
     return path

@@ -26,6 +26,7 @@ from capsbench.discovery.examining import Findings, examine_path
 from capsbench.errors import MOST_PROBLEMS_LISTED, InputError, SettingError, first_few, refuse_all
 from capsbench.files import Track, atomically, read_text
 from capsbench.ivus import challenge
+from capsbench.ivus.simulator.sets import SETS
 from capsbench.yamlfile import read_yaml
 
 _TEXT = """\
@@ -299,7 +300,7 @@ def _study_text(dataset: Dataset, folder: Path, to: Path, notes: list[str]) -> s
             "one)"
         )
     path = Path(os.path.relpath(folder, to.absolute().parent)).as_posix()
-    data = json.dumps(f"./{path}" if path in challenge.SETS else path, ensure_ascii=False)
+    data = json.dumps(f"./{path}" if path in SETS else path, ensure_ascii=False)
     if len(challenge.sets_in(dataset.path)) > 1:
         data = (
             f"ivus20  # set B. Add --data ivus20={data} to each command, or simulated data is used"

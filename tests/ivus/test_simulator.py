@@ -98,7 +98,7 @@ def coarse_split(pullbacks):
 
 @pytest.mark.parametrize(
     ("name", "patients", "frames", "longest", "full_patients"),
-    [("ivus20", 10, 435, 50, 5), ("ivus40", 22, 77, 5, 10)],
+    [("ivus20", 10, 435, 50, 5), ("ivus40", 22, 77, 5, 10), ("ivus20_cohort", 400, 400, 1, 400)],
 )
 def test_counts(name, patients, frames, longest, full_patients):
     counts = list(SETS[name].patients.values())

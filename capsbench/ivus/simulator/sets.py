@@ -36,4 +36,7 @@ SETS: dict[str, SimulatedSet] = {
         frame_step_mm=3.0,
         patients=_numbered("A", [5, 2, 5, 3, 1, 5, 2, 5, 4, 2, 5, 1, 5, 3, 2, 5, 2, 5, 3, 5, 2, 5]),
     ),
+    "ivus20_cohort": SimulatedSet(
+        probe=PHASED_ARRAY_20_MHZ, frame_step_mm=1.0, patients=_numbered("C", [1] * 400)
+    ),
 }
