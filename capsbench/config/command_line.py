@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import yaml
 
 from capsbench.config.changes import listed_tuning
-from capsbench.config.conflicts import is_same_setting, refuse_overlap
+from capsbench.config.conflicts import is_same_setting
 from capsbench.config.overrides import (
     METHOD_SECTIONS,
     Grid,
@@ -40,6 +41,8 @@ class Overrides:
                 raise InputError(f"--set {setting}: write it as KEY=VALUE, such as train.steps=500")
             if keys.count(key) > 1:
                 raise InputError(f"--set gives '{key}' twice; keep one")
+            if inner := [other for other in keys if other.startswith(f"{key}.")]:
+                raise InputError(f"--set gives both '{key}' and its part '{inner[0]}'; keep one")
 
     @staticmethod
     def of(settings: Mapping[str, Any], methods: Sequence[str]) -> "Overrides":
@@ -56,7 +59,7 @@ class Overrides:
     def renamed(self, study: str) -> str:
         """Such as `study-steps-500-unet`, unless the name itself is set."""
         pairs = dict(sorted(setting.partition("=")[::2] for setting in self.settings))
-        if "name" in pairs or not self.options:
+        if parse_yaml(pairs.get("name", ""), "name") or not self.options:
             return study
         words = [f"{key.rpartition('.')[2]} {value}" for key, value in pairs.items()]
         ending = re.sub(r"[^\w.]+", "-", " ".join(words + sorted(set(self.methods))), flags=re.A)
@@ -85,22 +88,45 @@ def _as_yaml(value: Any) -> str:
 
 
 def _path(study: Section, key: str, setting: str) -> Keys:
-    """The keys of `grid` and `tune` have dots of their own, as a method's name may."""
-    section, _, rest = key.partition(".")
-    if section == "grid" and rest:
-        return section, rest
-    if section not in ("methods", "tune") or "." not in rest:
-        return tuple(key.split("."))
-    methods = subsection(study, "methods")
-    if path := method_path(methods, rest):
-        return (
-            (section, path[0], ".".join(path[1:]))
-            if section == "tune" and path[1:]
-            else (section, *path)
-        )
-    if section == "methods" and rest.endswith(".model"):
-        return section, rest.removesuffix(".model"), "model"
-    raise InputError(f"--set {setting}: matches no method; {suggest(rest.split('.')[0], methods)}")
+    """Split a key at its dots, except for those within a name or within a key of the file's."""
+    path: Keys = ()
+    section, rest = study, key
+    while rest:
+        names = subsection(study, "methods") if path in (("methods",), ("tune",)) else section
+        mappings = [name for name in names if isinstance(names[name], Section)]
+        if known := method_path(names.only(mappings), rest):
+            part = known[0]
+        elif rest in names or _has_paths_as_keys(path):
+            part = rest
+        elif path == ("methods",) and rest.endswith(".model"):
+            part = rest.removesuffix(".model")
+        elif path in (("methods",), ("tune",)) and "." in rest:
+            remedy = suggest(rest.partition(".")[0], names)
+            raise InputError(f"--set {setting}: matches no method; {remedy}")
+        else:
+            part = rest.partition(".")[0]
+        path, rest = (*path, part), rest[len(part) + 1 :]
+        section = section[part] if isinstance(section.get(part), Section) else Section("")
+    return path
+
+
+def _has_paths_as_keys(path: Keys) -> bool:
+    match path:
+        case ("grid",) | ("preview", "grid") | ("datasets", _, "grid") | (*_, "train", "lr_scale"):
+            return True
+        case (*_, "tune", _) | (*_, "groups" | "stages", _, "vary" | "base"):
+            return True
+    return False
+
+
+def _without_emptied(merged: Section, study: Section, changes: Section) -> Section:
+    """Remove what an empty value names. A key that the study lacks stays, to be checked."""
+    kept = merged.without(*(key for key in study if changes.get(key, "") is None))
+    for key in kept:
+        layers = kept[key], study.get(key), changes.get(key)
+        if all(isinstance(layer, Section) for layer in layers):
+            kept[key] = _without_emptied(kept[key], study[key], changes[key])
+    return kept
 
 
 def overridden(study: Section, changes: Section) -> Section:
@@ -110,15 +136,18 @@ def overridden(study: Section, changes: Section) -> Section:
     paths = list(leaves(changes))
     axes = subsection(study, "grid").without(*(".".join(path) for path in paths))
     merged = merge(study, changes)
-    if changes.get("grid", True) is not None:
-        merged.put("grid", merge(axes, subsection(changes, "grid")), axes.place)
+    merged.put("grid", merge(axes, subsection(changes, "grid")), axes.place)
     shared = changes.only(METHOD_SECTIONS)
     for name in subsection(merged, "methods").given():
         own = subsection(subsection(study, "methods"), name, "methods").only(METHOD_SECTIONS)
         if any(is_same_setting(path, theirs) for path in leaves(shared) for theirs in leaves(own)):
             merged = merge(merged, nested(("methods", name), shared, changes.place))
-    merged = merge(merged, changes.only(["methods"]))
-    for path in paths:
-        refuse_overlap(changes, path, [path], "the grid", Grid(merged).paths)
-        refuse_overlap(changes, path, [path], "tune", listed_tuning(merged))
+    merged = _without_emptied(merge(merged, changes.only(["methods"])), study, changes)
+    if removed := subsection(study, "methods").keys() - subsection(merged, "methods").keys():
+        merged.put("tune", subsection(merged, "tune").without(*removed), changes.place)
+    for other, theirs in {"the grid": Grid(merged).paths, "tune": listed_tuning(merged)}.items():
+        for path, varied in product(paths, theirs):
+            if is_same_setting(path, varied):
+                cause = f"would be overridden, since {other} varies {'.'.join(varied)}"
+                raise changes.error(path, f"{cause}; change or remove that with --set instead")
     return merged

@@ -21,7 +21,7 @@ def read_or_refuse(path: Path, documents: list[Section], read: Callable[[], T]) 
             result = read()
             break
         except MistakeError as mistake:
-            if not omissions.explain(mistake):
+            if not omissions.may_have_caused(mistake):
                 problems.append(str(mistake))
             if not omissions.add(mistake):
                 break
@@ -40,8 +40,8 @@ class _Omissions:
         self._incomplete: list[Section] = []
         self._has_stand_in = False
 
-    def explain(self, mistake: MistakeError) -> bool:
-        """Whether it may only be there because something else was left out."""
+    def may_have_caused(self, mistake: MistakeError) -> bool:
+        """Such a mistake is not reported, since the file as it was written may not have it."""
         blamed = list(self._blamed(mistake))
         values = [section[key] for section, key in blamed] or self._documents[:1]
         names = {part for _, key in blamed for part in key.split(".")}

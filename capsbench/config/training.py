@@ -48,8 +48,8 @@ def read_train(
             cause = "must not hold lr; set it for the method"
             require("lr" not in subsection(given, "optimiser_args"), "optimiser_args", cause)
     defaults = _as_section(values, given.place)
-    section = merge(defaults, _without_empty(given), ("train",))
-    if "size" not in section and (given.get("spacing") or given.get("patch")):
+    section = merge(defaults, _without_empty(given, defaults), ("train",))
+    if section.get("size") is None and (given.get("spacing") or given.get("patch")):
         section.put("size", "auto", given.place)
     augment = subsection(section, "augment", *within)
     path, written = [*within, "augment"], given.get("augment") or augment
@@ -86,8 +86,10 @@ def _as_section(values: Mapping[str, Any], place: str) -> Section:
     return section
 
 
-def _without_empty(section: Section) -> Section:
-    """A key without a value takes its recipe's default."""
-    given = section.only([key for key, value in section.items() if value is not None])
-    given.update({key: _without_empty(v) for key, v in given.items() if isinstance(v, Section)})
+def _without_empty(section: Section, defaults: Section) -> Section:
+    """A key without a value takes its recipe's default. Any other stays, to be checked."""
+    given = section.without(*(key for key in defaults if section.get(key) is None))
+    for key, value in given.items():
+        if isinstance(value, Section) and isinstance(defaults.get(key), Section):
+            given[key] = _without_empty(value, defaults[key])
     return given

@@ -13,6 +13,7 @@ from capsbench.config.command_line import Overrides
 from capsbench.config.reader import read_study
 from capsbench.execution.in_process import InProcess
 from capsbench.execution.runner import Request, Runner
+from capsbench.store.plan import Range
 
 UNET = "{model: unet_res, widths: [2, 2]}"
 
@@ -44,6 +45,25 @@ def test_settings_can_replace_add_and_remove_methods_in_any_order(study):
     found = setups(read(study(), *changes))
     assert list(found) == ["capsnet", "new"]
     assert (found["capsnet"].model.widths, found["new"].lr) == ((3, 3), 0.5)
+
+
+def test_a_setting_reaches_keys_that_have_dots_of_their_own(study):
+    path = study("groups: {g: {method: capsnet, vary: {train.batch: [1]}}}")
+    changed = read(path, "groups.g.vary.train.batch=[5]", "train.lr_scale.head.*=0.5")
+    train = changed.chains[1][0].methods[0].candidates[""].train
+    assert (train.batch, dict(train.lr_scale)) == (5, {"head.*": 0.5})
+    path = study("search: {trials: 4}\ntune: {unet: {lr: {log: [1, 2]}, train.batch: [1, 2]}}")
+    changed = read(path, "tune.unet.lr.log=[3, 4]", "tune.unet.train.batch=")
+    assert changed.chains[0][0].methods[1].tuning.space.settings == {"lr": Range(3, 4, True)}
+    assert len(read(path, "methods.unet=", "baseline=").chains[0][0].methods) == 1
+
+
+def test_an_empty_value_removes_an_axis_or_a_methods_own_setting(study):
+    unet = "{model: unet_res, match: capsnet, train: {steps: 9}}"
+    path = study("grid: {train.batch: [1, 2]}", unet=unet, train="{steps: 5, size: 16}")
+    changed = read(path, "grid.train.batch=", "methods.unet.train.steps=", "name=")
+    assert (len(changed.chains), setups(changed)["unet"].train.steps) == (1, 5)
+    assert changed.name == "study-batch-steps-name"
 
 
 def test_one_method_keeps_its_trials_and_its_groups(study, tmp_path):
@@ -89,7 +109,9 @@ def test_a_variant_is_recorded_and_leaves_the_studys_results(study, tmp_path):
         (["train.size=[1"], r"--set train.size=\[1: not valid YAML"),
         (["train.lr=1"], "train.lr belongs to a method"),
         (["methods.unt.lr=1"], "matches no method; did you mean 'unet'"),
-        (["methods.unet.lr=1"], "--set methods.unet.lr=1: .* which tune would override"),
+        (["methods.unet.lr=1"], "--set methods.unet.lr=1: .* since tune varies methods.unet.lr"),
+        (["train={}", "train.size=8"], "both 'train' and its part 'train.size'"),
+        (["train.stps="], "train.stps is not a known key"),
     ],
 )
 def test_a_bad_setting_is_refused(study, settings, message):
