@@ -39,10 +39,10 @@ def read_space(
         change[key] = value
         return read(change)
 
-    def is_whole(key: str, ends: list[Any]) -> bool:
+    def is_whole(key: str, ends: list[str]) -> bool:
         # An argument's type is that of what was written, but nobody means 0 and 1 by [0, 1].
-        is_written_so = all(type(end) is int for end in ends) and ends != [0, 1]
-        return is_written_so and type(read_with(key, str(ends[0])).values[key]) is int
+        values = [read_with(key, end).values[key] for end in ends]
+        return all(type(value) is int for value in values) and values != [0, 1]
 
     settings = {key: _read_setting(entry, key, ("tune", name), is_whole) for key in entry}
 
@@ -70,7 +70,7 @@ def read_space(
 
 
 def _read_setting(
-    entry: Section, key: str, within: tuple[str, ...], is_whole: Callable[[str, list[Any]], bool]
+    entry: Section, key: str, within: tuple[str, ...], is_whole: Callable[[str, list[str]], bool]
 ) -> Range | int:
     given = entry[key]
     if isinstance(given, list) and given:
@@ -80,10 +80,14 @@ def _read_setting(
     ((kind, ends),) = natural(given).items()
     is_pair = isinstance(ends, list) and len(ends) == 2
     if not (is_pair and all(type(end) in (int, float) for end in ends) and ends[0] < ends[1]):
-        raise entry.error([key], f"must have two numbers as its {kind}, the lower first", within)
+        cause = f"must have two numbers, the lower first, as in {{{kind}: [0.1, 0.5]}}"
+        raise entry.error([key], cause, within)
     if kind == "log" and ends[0] <= 0:
         raise entry.error([key], "must stay above 0 on a log scale; raise it, or use range", within)
-    return Range(ends[0], ends[1], kind == "log", is_whole(key, ends))
+    is_log = kind == "log"
+    if is_whole(key, given[kind]):
+        return Range(int(ends[0]), int(ends[1]), is_log, is_whole=True)
+    return Range(ends[0], ends[1], is_log)
 
 
 def _size(setting: Range | int) -> float:

@@ -96,8 +96,10 @@ class Judge:
             planned, dice = self._planned[entry.source], scores[entry.share].get(name)
             if dice is None and self._has_ended(e for e in entries if e.candidate == name):
                 state = "diverged"
+            elif name == chosen:
+                state = "chosen"
             elif final:
-                state = "chosen" if name == chosen else "lost" if name in final else "stopped early"
+                state = "lost" if name in final else "stopped early"
             first = scores[min(scores)].get(name)
             values = {
                 k: v if type(v) in (int, float) else value_words(v) for k, v in entry.values.items()

@@ -113,6 +113,8 @@ def test_a_ranges_type_follows_its_setting(data, tmp_path):
     space = spaces(searching(tmp_path, tune=tune))["mine"]
     assert [limits.is_whole for limits in space.settings.values()] == [False, True, False]
     assert space.first == (15, 2, 0.35)
+    tune = {"mine": {"train.batch": {"range": [2.0, 8.0]}}}
+    assert spaces(searching(tmp_path, tune=tune))["mine"].settings["train.batch"].is_whole
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_a_ranges_type_follows_its_setting(data, tmp_path):
         ({"tune": {"mine": {"lr": {"log": [0, 1]}}}}, "must stay above 0"),
         (
             {"tune": {"mine": {"lr": {"range": [2, 1]}}}},
-            "two numbers as its range, the lower first",
+            "two numbers, the lower first",
         ),
         ({"tune": {"mine": {"lr": {"range": [1, 20]}}}}, "lr must be from 0 to 10"),
         ({"tune": {"mine": {"lr": [0.1, "1e-1"]}}}, "the same value twice"),
@@ -165,3 +167,15 @@ def test_later_candidates_close_in_and_the_setting_that_matters_is_found():
         cell.tried.append(Tried("m", 0, str(point), values, "lost", 1, "", dice, dice))
     shares = importances(cell, "m")
     assert shares["b"] > 0.9 and shares["a"] + shares["c"] < 0.02
+
+
+def test_settings_that_do_nothing_are_not_credited_with_the_noise():
+    ranges, random, shares = {key: Range(0, 1) for key in "abcd"}, np.random.default_rng(0), []
+    method = Method("m", "m", searched=ranges)
+    for _ in range(40):
+        cell = Comparison("", "", {}, "", None, False, "", {"m": method}, None)
+        for *point, dice in random.random((16, 5)):
+            values = dict(zip(ranges, point, strict=True))
+            cell.tried.append(Tried("m", 0, str(point), values, "lost", 1, "", dice, dice))
+        shares += importances(cell, "m").values()
+    assert len(shares) == 160 and np.median(shares) < 0.03

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from capsbench.reporting.grouping import grouped, unique
+from capsbench.reporting.grouping import unique
 from capsbench.store.plan import Comparison, Range, Tried
 
-# It keeps a fit to few candidates from explaining their noise.
+# It steadies the fit where two settings happened to vary together.
 RIDGE = 0.5
 
 
@@ -20,27 +20,37 @@ def importances(cell: Comparison, method: str) -> dict[str, float]:
 
     All candidates are taken at the same length of training. Empty if they are too few to tell.
     """
-    folds = grouped(scored_candidates(cell, method), lambda each: each.fold).values()
-    tried = [each for fold in folds for each in fold]
-    if not tried:
+    tried, ranges = scored_candidates(cell, method), cell.methods[method].searched
+    if not tried or len({each.name for each in tried}) <= len(tried[0].values) + 1:
         return {}
-    scores = [np.array([each.first_dice for each in fold]) for fold in folds]
-    dice, ranges = (
-        np.concatenate([fold - fold.mean() for fold in scores]),
-        cell.methods[method].searched,
-    )
+    folds = np.array([each.fold for each in tried])
+    dice = _centred(np.array([each.first_dice for each in tried]), folds)
     terms = {
-        key: _terms([t.values[key] for t in tried], ranges.get(key)) for key in tried[0].values
+        key: _centred(_terms([each.values[key] for each in tried], ranges.get(key)), folds)
+        for key in tried[0].values
     }
     design = np.hstack(list(terms.values()))
-    if len({each.name for each in tried}) <= len(terms) + 1 or not dice.var():
+    freedom = len(tried) - len(set(folds)) - np.linalg.matrix_rank(design)
+    if freedom < 1 or not dice.any():
         return {}
-    weights = np.linalg.solve(design.T @ design + RIDGE * np.eye(design.shape[1]), design.T @ dice)
-    parts = np.split(weights, np.cumsum([each.shape[1] for each in terms.values()])[:-1])
-    effects = np.array(
-        [(each @ part).var() for each, part in zip(terms.values(), parts, strict=True)]
-    )
-    return dict(zip(terms, (effects / max(dice.var(), effects.sum())).tolist(), strict=True))
+    residuals = dice - design @ np.linalg.lstsq(design, dice, rcond=None)[0]
+    noise = residuals @ residuals / freedom
+    to_weights = np.linalg.solve(design.T @ design + RIDGE * np.eye(design.shape[1]), design.T)
+    effects, start = {}, 0
+    for key, columns in terms.items():
+        own = to_weights[start : start + columns.shape[1]]
+        start += columns.shape[1]
+        # A curve also fits some of the noise, even for a setting that does nothing.
+        by_chance = noise * np.sum((columns.T @ columns) * (own @ own.T))
+        effects[key] = max(0.0, np.sum((columns @ (own @ dice)) ** 2) - by_chance)
+    total = max(dice @ dice, sum(effects.values()))
+    return {key: float(effect / total) for key, effect in effects.items()}
+
+
+def _centred(values: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Less the mean of each one's fold."""
+    means = {fold: values[folds == fold].mean(0) for fold in set(folds)}
+    return values - np.array([means[fold] for fold in folds])
 
 
 def _terms(values: Sequence[object], limits: Range | None) -> np.ndarray:
