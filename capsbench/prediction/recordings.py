@@ -11,6 +11,9 @@ from capsbench.data.formats.decoders import dicom_headers, without_suffix
 from capsbench.data.scan import Geometry, ScanFiles
 from capsbench.prediction.packed import PackedMask
 
+# Such a number counts people, and never the frames of one pullback.
+_PERSON = re.compile(r"(?<![a-z])(?:patient|pat|case|subject|sub)[\W_]*(\d+)", re.IGNORECASE)
+
 
 class Segmented(NamedTuple):
     name: str
@@ -41,16 +44,13 @@ def recordings(scans: Sequence[Segmented], frame_mm: float | None) -> Iterator[R
             by_file.setdefault(files.path, []).append(scan)
         else:
             pattern = re.sub(r"\d+", "0", files.path.name)
-            runs.setdefault(
-                (files.path.parent, pattern, scan.patient, geometry.shape, geometry.spacing), []
-            ).append(scan)
+            person = scan.patient, *_PERSON.findall(files.path.name)
+            series = files.path.parent, pattern, person, geometry.shape, geometry.spacing
+            runs.setdefault(series, []).append(scan)
     for path, own in by_file.items():
         first, count = own[0], sum(scan.geometry.slices for scan in own)
-        name = (
-            first.name
-            if first.files.frame is None and first.files.time is None
-            else first.name.rpartition("_")[0]
-        )
+        is_whole_file = first.files.frame is None and first.files.time is None
+        name = first.name if is_whole_file else first.name.rpartition("_")[0]
         spacing = first.geometry.spacing if first.geometry.is_volume else None
         if step := frame_mm or (spacing and spacing[0]):
             yield Recording(name, own, step * np.arange(count), True)
@@ -90,12 +90,9 @@ def _pulled_mm(path: Path, count: int) -> np.ndarray | None:
     if len(seconds) != count:
         return None
     # Before the motor starts and after it stops, the catheter stands still.
-    start, stop = (
-        header.get("IVUSPullbackStartFrameNumber"),
-        header.get("IVUSPullbackStopFrameNumber"),
-    )
-    first, last = seconds[np.clip([(start or 1) - 1, (stop or count) - 1], 0, count - 1)]
-    positions = abs(float(header.get("IVUSPullbackRate") or 0)) * (
-        seconds.clip(first, last) - first
-    )
+    start = header.get("IVUSPullbackStartFrameNumber") or 1
+    stop = header.get("IVUSPullbackStopFrameNumber") or count
+    first, last = seconds[np.clip([start - 1, stop - 1], 0, count - 1)]
+    mm_per_second = abs(float(header.get("IVUSPullbackRate") or 0))
+    positions = mm_per_second * (seconds.clip(first, last) - first)
     return positions if positions[-1] > 0 else None

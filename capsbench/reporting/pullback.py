@@ -38,7 +38,8 @@ def write_pages(
     """`notes` say which networks made the masks."""
     for recording in recordings(scans, frame_mm):
         page = _Page(recording, data)
-        body = page.pullback() if lumen_number(data.classes) else page.sizes()
+        is_cine = recording.scans[0].files.time is not None
+        body = page.pullback() if lumen_number(data.classes) and not is_cine else page.sizes()
         blocks = [Heading(recording.name, 1), Bullets([*notes, page.extent]), *body]
         (folder / f"{recording.name}.html").write_text(html.render(blocks), encoding="utf-8")
 
@@ -80,21 +81,20 @@ class _Page:
         draw = partial(sheet, "Predicted contours", shown, self._data.classes)
         return Picture("overlays", "A selection, spread evenly over what was found.", draw)
 
-    def _some_slices(self) -> dict[int, str]:
+    def _some_slices(self, most: int = MOST_OVERLAYS) -> dict[int, str]:
         everything = range(len(self._slices))
         marked = [index for index in everything if self._mask(index).any()] or everything
-        return {index: self._name(index)[-36:] for index in _spread(marked, MOST_OVERLAYS)}
+        return {index: self._name(index)[-36:] for index in _spread(marked, most)}
 
     def sizes(self) -> Iterator[Block]:
         data, geometry, rows = self._data, self._geometry, []
         regions = {name: (n,) for n, name in enumerate(data.classes, start=1)} | data.regions
         for scan in self._recording.scans:
-            pixel, group = math.prod(scan.geometry.spacing or (1,)), scan.name
+            pixel = math.prod(scan.geometry.spacing or (1,))
+            group = scan.name if len(self._recording.scans) > 1 else ""
             for name, classes in regions.items():
                 size = pixel * int(np.count_nonzero(union(self._masks(scan), classes)))
-                rows.append(
-                    Row([name, size_words(size, size)], group if self._recording.scans[1:] else "")
-                )
+                rows.append(Row([name, size_words(size, size)], group))
         kind, power = ("volume", "³") if geometry.is_volume else ("area", "²")
         unit = f"mm{power}" if geometry.spacing else "px"
         yield self._overlays(self._some_slices())
@@ -119,33 +119,29 @@ class _Page:
             "lrl",
         )
         yield from map(Paragraph, self._caveats(len(frames) - len(pullback.measured)))
-        moving = np.unique(positions, return_index=True)[1].tolist()
-        if len(shown := _spread(moving, MOST_CUT_COLUMNS)) > 1:
-            middle = self._geometry.plane[1] // 2
-            image = np.stack([self._image(n)[:, :, middle].mean(0) for n in shown], 1)
-            cut = Overlay(
-                "", image, np.stack([self._mask(n)[:, middle] for n in shown], 1), spacing[0]
-            )
-            units, chosen = (self._length_unit, self._unit), [frames[n] for n in shown]
-            draw = partial(
-                along,
-                "Along the pullback",
-                chosen,
-                pullback.narrowest,
-                cut,
-                units,
-                self._data.classes,
-            )
-            caption = (
-                "A longitudinal cut through the middle of the frames, over their measurements. "
-                "The bands run from the least to the greatest diameter."
-            )
-            yield Picture("along", caption, draw)
-        titles = {n: f"at {self._position(frames[n])}" for n in [narrowest, *self._some_slices()]}
+        yield from self._along(frames, pullback.narrowest)
+        chosen = sorted({narrowest, *self._some_slices(MOST_OVERLAYS - 1)})
+        titles = {n: f"at {self._position(frames[n])}" for n in chosen}
         titles[narrowest] += ", minimum lumen area"
-        yield self._overlays(dict(sorted(list(titles.items())[:MOST_OVERLAYS])))
+        yield self._overlays(titles)
         yield self._frame_table(frames)
         yield Paragraph(DEFINITIONS, quiet=True)
+
+    def _along(self, frames: list[Frame], narrowest: Frame) -> Iterator[Picture]:
+        """Of frames at one position, only the first is drawn."""
+        moving = np.unique(self._recording.positions, return_index=True)[1].tolist()
+        if len(shown := _spread(moving, MOST_CUT_COLUMNS)) < 2:
+            return
+        middle, pixel_height = self._geometry.plane[1] // 2, (self._geometry.spacing or (1, 1))[-2]
+        image = np.stack([self._image(n)[:, :, middle].mean(0) for n in shown], 1)
+        mask = np.stack([self._mask(n)[:, middle] for n in shown], 1)
+        cut, units = Overlay("", image, mask, pixel_height), (self._length_unit, self._unit)
+        draw = partial(along, [frames[n] for n in shown], narrowest, cut, units, self._data.classes)
+        caption = (
+            "A longitudinal cut through the middle of the frames, over their measurements. "
+            "The bands run from the least to the greatest diameter."
+        )
+        yield Picture("along", caption, draw)
 
     def _position(self, frame: Frame) -> str:
         return (

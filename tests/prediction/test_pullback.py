@@ -125,3 +125,22 @@ def test_the_command_writes_one_page_that_loads_nothing_and_names_nobody(data, t
     assert "give --frame-spacing-mm" in text and "not for clinical use" in text
     assert set(re.findall(r'(?:src|href)="(\w+)', text)) == {"data"}
     assert "Secret" not in re.sub(r'base64,[^"]+', "", text)
+
+
+def test_files_that_are_numbered_by_patient_make_no_pullback():
+    names = ["patient01_ED", "patient02_ED", "Case_3_f1", "Case_3_f2", "Case_4_f1"]
+    scans = [
+        Segmented(name, ScanFiles((Path(f"{name}.png"),)), Geometry((8, 8)), None) for name in names
+    ]
+    assert [len(each.scans) for each in recordings(scans, None)] == [1, 1, 2, 1]
+
+
+def test_a_lumens_time_points_are_not_laid_end_to_end(tmp_path):
+    mask = np.ones((2, 8, 8), np.uint8)
+    nibabel.save(nibabel.Nifti1Image(np.stack([mask.T] * 2, -1), np.eye(4)), tmp_path / "v.nii")
+    geometry, files = Geometry(mask.shape, (1, 1, 1)), ScanFiles((tmp_path / "v.nii",))
+    scans = [
+        Segmented(f"v_{n}", files._replace(time=n), geometry, PackedMask(mask)) for n in range(2)
+    ]
+    write_pages(summary("lumen", "wall"), [], None, tmp_path, scans)
+    assert measures(tmp_path / "v.html") == {"lumen": 128, "wall": 0}

@@ -30,7 +30,6 @@ def sheet(title: str, overlays: Sequence[Overlay], classes: Sequence[str]) -> Fi
 
 @styled()
 def along(
-    title: str,
     frames: Sequence[Frame],
     narrowest: Frame,
     cut: Overlay,
@@ -41,7 +40,7 @@ def along(
 
     Its `aspect` is a pixel's height. `units` are those along and across the pullback.
     """
-    figure, (view, areas, diameters, burden) = panels(title, 4, 1.7, 1)
+    figure, (view, areas, diameters, burden) = panels("Along the pullback", 4, 1.7, 1)
     positions, (length, across) = np.array([frame.position for frame in frames]), units
     depths = cut.aspect * (np.arange(len(cut.mask)) - len(cut.mask) / 2)
     view.pcolormesh(positions, depths, cut.image, cmap="gray", rasterized=True)
