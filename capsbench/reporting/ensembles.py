@@ -23,10 +23,8 @@ def add_ensembles(analysis: Analysis, sources: Sources, warn: Warn) -> None:
         )
     for number, trials in ensembles:
         cell = analysis.cells[number]
-        data, by_name = (
-            analysis.plan.data[cell.data],
-            {c.name: c for c in sources.dataset(cell.data).cases},
-        )
+        data = analysis.plan.data[cell.data]
+        by_name = {case.name: case for case in sources.dataset(cell.data).cases}
         cases = Cases(by_name[name] for name in analysis.plan.splits[trials[0].split].test)
         scores = ensemble_scores(analysis.results, trials, cases, warn)
         scores = scores.join(

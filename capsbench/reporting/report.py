@@ -63,8 +63,8 @@ class Report:
         if contents.table_only and (contents.worst or contents.cases):
             raise InputError("--table writes only the table; leave out --worst and --case")
         tested = unique(name for split in analysis.plan.splits for name in split.test)
-        for name in (name for name in contents.cases if name not in tested):
-            raise InputError(f"--case {name}: is no test case; {suggest(name, tested)}")
+        if unknown := [name for name in contents.cases if name not in tested]:
+            raise InputError(f"--case {unknown[0]}: is no test case; {suggest(unknown[0], tested)}")
         self._analysis, self._sources, self._contents = analysis, sources, contents
 
     @cached_property

@@ -51,8 +51,8 @@ def with_prefix(number: float) -> str:
 
 
 def size_words(value: float, usual: float, sign: str = "") -> str:
-    """With as many decimals as give a value of the `usual` size three digits."""
-    decimals = max(0, 2 - math.floor(math.log10(usual or 1)))
+    """With as many decimals as give a value of the `usual` size four digits."""
+    decimals = max(0, 3 - math.floor(math.log10(usual or 1)))
     return f"{value:{sign}z,.{decimals}f}"
 
 

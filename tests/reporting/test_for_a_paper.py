@@ -1,6 +1,8 @@
 """Ensembles, costs, worst cases, chosen cases and the agreement of sizes."""
 
 import io
+import shutil
+import subprocess
 
 import numpy as np
 import polars as pl
@@ -15,7 +17,9 @@ from capsbench import InputError
 from capsbench.geometry import class_dice
 from capsbench.reporting.analysis.agreement import Agreement, agreements
 from capsbench.reporting.analysis.study import Analysis
-from capsbench.reporting.document import Picture
+from capsbench.reporting.document import Picture, Row, Table
+from capsbench.reporting.figures.style import add_key, looks, panels
+from capsbench.reporting.formats import latex
 
 METHODS = {
     name: {"model": "unet_res", "widths": [w, w], "lr": 0.03} for name, w in (("a", 3), ("b", 4))
@@ -127,3 +131,24 @@ def test_agreement_is_that_of_pingouin():
     assert (found.icc, found.bias) == pytest.approx((0.9138422914526994, 0.6166666666666669))
     assert found.limits == pytest.approx((-0.6976542479758217, 1.9309875813091555))
     assert Agreement(0, "", "", "", np.ones(3), np.ones(3)).icc is None
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_long_wide_table_with_a_long_name_stays_on_its_pages(tmp_path):
+    names = ["swin_unetr_pretrained_with_deep_supervision", *map(str, range(50))]
+    rows = [Row([name, *["12.34 ± 5.67"] * 9]) for name in names]
+    table = Table("Scores", list("abcdefghij"), rows, "lrrrrrrrrr", label="tab:a")
+    (tmp_path / "t.tex").write_text(latex.render([table], ""), encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "t.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert b"Overfull" not in log and b"Float too large" not in log
+    assert latex.fragment([table]).count("12.34") == 9 * len(names)
+
+
+def test_a_key_with_long_names_stays_inside_its_figure():
+    figure, (axis,) = panels("", 1, 2)
+    add_key(figure, looks(f"{number}_pretrained_encoder" * 4 for number in range(12)))
+    figure.draw_without_rendering()
+    key = figure.legends[0].get_window_extent()
+    assert 0 <= key.x0 < key.x1 <= figure.bbox.x1
+    assert axis.get_window_extent().height > 1.5 * figure.dpi

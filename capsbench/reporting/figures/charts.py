@@ -15,6 +15,8 @@ from capsbench.reporting.figures.style import COLOURS, add_key, folded, looks, p
 from capsbench.reporting.grouping import grouped
 from capsbench.reporting.wording import joined
 
+LINE_INCHES = 0.2
+
 
 @styled()
 def scarcity(part: Part, curves: list[Curve], names: dict[str, str]) -> Figure:
@@ -42,27 +44,26 @@ def scarcity(part: Part, curves: list[Curve], names: dict[str, str]) -> Figure:
 
 
 def _comparisons(
-    title: str, xlabel: str, scores: list[Score], draw: Callable[[Axes, int, Score], None]
+    title: str, xlabel: str, scores: list[Score], draw: Callable[[Axes, float, Score], None]
 ) -> Figure:
     """A panel for each class. In it, `draw` fills a line for each method and setting."""
     by_class = grouped(scores, lambda score: score["subject"])
     lines = {(s["cell"], s["method"]): folded(joined(s["name"], s["setting"]), 34) for s in scores}
-    text_lines = max(name.count("\n") + 1 for name in lines.values())
+    heights = np.array([1 + 0.65 * name.count("\n") for name in lines.values()])
+    places = dict(zip(lines, heights.cumsum() - heights / 2, strict=True))
     columns = 3 if len(by_class) == 3 else 2
-    figure, axes = panels(
-        title, len(by_class), 0.8 + len(lines) * (0.08 + 0.14 * text_lines), columns
-    )
+    figure, axes = panels(title, len(by_class), 0.8 + LINE_INCHES * heights.sum(), columns)
     for number, (axis, subject) in enumerate(zip(axes, by_class, strict=True)):
         axis.axvline(0, color="#777777", linewidth=0.8)
         axis.set(
             title=folded(subject, 30),
             xlabel=folded(xlabel, 70 // columns),
-            ylim=(len(lines) - 0.5, -0.5),
+            ylim=(heights.sum(), 0),
         )
-        axis.set_yticks(range(len(lines)), lines.values())
+        axis.set_yticks(list(places.values()), lines.values())
         axis.tick_params(labelleft=number % columns == 0)
         for score in by_class[subject]:
-            line = list(lines).index((score["cell"], score["method"]))
+            line = places[score["cell"], score["method"]]
             if score["gain"] is not None:
                 draw(axis, line, score)
                 continue
@@ -76,7 +77,7 @@ def _comparisons(
 def forest(analysis: Analysis, part: Part, scores: list[Score]) -> Figure:
     metric = METRICS[scores[0]["metric"]]
 
-    def draw(axis: Axes, line: int, score: Score) -> None:
+    def draw(axis: Axes, line: float, score: Score) -> None:
         difference, high = score["difference"], score["difference_high"]
         margin = 0 if high is None else metric.scale * (high - difference)
         fill = COLOURS[0] if score["verdict"] in (BETTER, WORSE, EQUIVALENT) else "white"
@@ -94,7 +95,7 @@ def patients(analysis: Analysis, part: Part, scores: list[Score]) -> Figure:
     by_patient = paired(parts).group_by(*KEYS, "patient", maintain_order=True)
     differences = by_patient.agg(value=metric.scale * pl.mean("patient_value")).drop_nulls()
 
-    def draw(axis: Axes, line: int, score: Score) -> None:
+    def draw(axis: Axes, line: float, score: Score) -> None:
         values = differences.filter(**{key: score[key] for key in KEYS})["value"]
         offsets = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
         axis.plot(values, line + offsets, "o", color=COLOURS[0], ms=3.5, alpha=0.6, mew=0)

@@ -19,7 +19,7 @@ from capsbench.reporting.sources import Sources
 from capsbench.reporting.tables.tuning import tuned_methods
 from capsbench.reporting.wording import tagged
 
-MOST_CELLS, MOST_ROWS, MOST_LINES, MOST_PANELS = 12, 24, 6, 4
+MOST_CELLS, MOST_ROWS, MOST_LINES, MOST_PANELS = 12, 20, 6, 4
 CAPTIONS = {
     "scarcity": "Mean scores, with 95% intervals over patients and folds. An open mark is a method "
     "that has not learned or is still improving",
@@ -83,10 +83,14 @@ class Gallery:
         scores = analysis.scores(cells, analysis.metrics[0])
         rivals = [score for score in scores if score["baseline"] not in (None, score["method"])]
         rows = pages(unique((score["cell"], score["method"]) for score in rivals), MOST_ROWS)
-        for (kind, draw), page in product(
-            {"forest": charts.forest, "patients": charts.patients}.items(), rows
-        ):
-            shown = [score for score in rivals if (score["cell"], score["method"]) in page]
+        subjects = pages(unique(score["subject"] for score in rivals), MOST_PANELS)
+        charts_of_gains = {"forest": charts.forest, "patients": charts.patients}
+        for (kind, draw), page, columns in product(charts_of_gains.items(), rows, subjects):
+            shown = [
+                score
+                for score in rivals
+                if (score["cell"], score["method"]) in page and score["subject"] in columns
+            ]
             if any(score["gain"] is not None for score in shown):
                 yield kind, partial(draw, analysis, part, shown)
         for (kind, column), names in product(
@@ -128,10 +132,8 @@ class Gallery:
             if cases := overlays.shown_cases(analysis, cell, self._cases):
                 dataset = self._sources.dataset(analysis.cells[cell].data)
                 draw = partial(overlays.contours, analysis, part, cell, dataset)
-                rows, columns = (
-                    pages([*cases.items()], MOST_PANELS),
-                    pages(analysis.methods(cell), MOST_PANELS),
-                )
+                rows = pages(list(cases.items()), MOST_PANELS)
+                columns = pages(analysis.methods(cell), MOST_PANELS)
                 yield from (("contours", partial(draw, *page)) for page in product(rows, columns))
                 return
 

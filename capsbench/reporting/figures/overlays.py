@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from capsbench.data.reading import read_scan
 from capsbench.data.scan import Geometry
 from capsbench.metrics.definitions import METRICS
 from capsbench.reporting.analysis.study import Analysis, Part
-from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, panels, styled
+from capsbench.reporting.figures.style import COLOURS, WIDTH_INCHES, add_key, folded, panels, styled
 from capsbench.reporting.grouping import grouped
 from capsbench.reporting.tables.cases import case_scores
 from capsbench.reporting.wording import joined
@@ -121,16 +120,14 @@ def contours(
     width = 100 // max(3, columns)
     height = WIDTH_INCHES / max(3, columns) + 0.35
     figure, axes = panels(part.titled(title), len(cases) * columns, height, columns)
-    scores, places = (
-        analysis.results.frames.filter(pl.col("class").is_in(dataset.classes)),
-        iter(axes),
-    )
+    scores = analysis.results.frames.filter(pl.col("class").is_in(dataset.classes))
+    places = iter(axes)
     for row, (name, heading) in enumerate(cases):
         shown, trials = _shown_slice(by_name[name]), _trials_testing(analysis, cell, name)
         aspect, own = pixel_aspect(by_name[name].geometry), scores.filter(frame=name)
         show(axis := next(places), shown.image, "" if row else "truth", aspect)
         outline(axis, shown.mask)
-        axis.set_ylabel(fill(heading, width), fontsize=7)
+        axis.set_ylabel(folded(heading, width), fontsize=7)
         for method in methods:
             trial = trials[method]
             stored = store.evaluation(trial.stored_under, str(trial.evaluation)).masks()[0]
@@ -138,7 +135,7 @@ def contours(
                 islice(stored, list(analysis.plan.splits[trial.split].test).index(name), None)
             )
             dice = own.filter(evaluation=trial.evaluation).select(pl.mean("dice")).item()
-            label = "" if row else fill(analysis.marked_name(cell, method), width)
+            label = "" if row else folded(analysis.marked_name(cell, method), width)
             show(axis := next(places), shown.image, label, aspect)
             outline(axis, shown.mask, TRUTH)
             outline(axis, mask[shown.number] if mask.ndim == 3 else mask)

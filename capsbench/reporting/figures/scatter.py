@@ -1,7 +1,6 @@
 """Accuracy against cost, Bland-Altman plots, and how much each tuned setting mattered."""
 
 from collections.abc import Sequence
-from textwrap import fill
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,7 +12,7 @@ from capsbench.reporting.analysis.importance import importances, scored_candidat
 from capsbench.reporting.analysis.study import Analysis, Part
 from capsbench.reporting.figures.style import COLOURS, add_key, folded, looks, panels, styled
 from capsbench.reporting.grouping import unique
-from capsbench.reporting.wording import joined, with_prefix
+from capsbench.reporting.wording import FOLD_NOUNS, joined, with_prefix
 
 COST_AXES = {
     "params": "parameters",
@@ -30,10 +29,12 @@ def _use_log_scale(axis: Axes) -> None:
     axis.set_xscale("log")
     low, high = axis.get_xlim()
     if high / low < 3:
-        axis.set_xscale("linear")
+        # From zero, so that a small difference looks small.
+        axis.set(xscale="linear", xlim=(0, 1.1 * high))
         axis.locator_params("x", nbins=4)
     else:
-        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 30 else (1,)))
+        steps = (1, 2, 5) if high / low < 20 else (1, 3) if high / low < 200 else (1,)
+        axis.xaxis.set_major_locator(LogLocator(subs=steps))
     axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: with_prefix(value)))
     axis.xaxis.set_minor_formatter(NullFormatter())
 
@@ -89,7 +90,7 @@ def bland_altman(analysis: Analysis, part: Part, found: Sequence[Agreement]) -> 
         for limit in each.limits:
             axis.axhline(limit, color=COLOURS[5], linewidth=1, linestyle="--")
         width = 64 // len(subjects)
-        axis.set_title(fill(analysis.marked_name(cell, each.method), width))
+        axis.set_title(folded(analysis.marked_name(cell, each.method), width))
         axis.set_xlabel(folded(f"{each.subject}, {each.unit}", width + 3))
         axis.set_ylabel("" if column else "predicted - true")
         axis.locator_params("x", nbins=4)
@@ -107,29 +108,22 @@ def search(analysis: Analysis, part: Part, number: int, method: str) -> Figure:
     figure, (bars, *axes) = panels(part.titled(title), count, 2.1, 2 if count in (2, 4) else 3)
     keys = sorted(shares, key=shares.__getitem__, reverse=True)
     bars.barh(range(len(keys)), [100 * shares[key] for key in keys], color=COLOURS[0])
-    bars.set_yticks(range(len(keys)), [folded(key.removeprefix("train."), 18) for key in keys])
+    bars.set_yticks(range(len(keys)), [folded(key.removeprefix("train."), 20) for key in keys])
     bars.set(xlabel="importance, %", xlim=(0, 100), ylim=(len(keys) - 0.5, -0.5))
-    styles: dict[str, dict] = {
-        "candidate": {
-            "color": COLOURS[0],
-            "marker": "o",
-            "ls": "",
-            "ms": 4,
-            "alpha": 0.6,
-            "mew": 0,
-        },
-        "chosen": {"color": COLOURS[5], "marker": "*", "ls": "", "ms": 9},
-    }
+    folds = {each.fold: f"{FOLD_NOUNS[cell.design]} {each.fold}" for each in tried}
+    styles = {name: look | {"ls": "", "ms": 4} for name, look in looks(folds.values()).items()}
+    styles["chosen"] = {"color": "black", "marker": "o", "ls": "", "ms": 9, "mfc": "none"}
     for axis, key in zip(axes, keys, strict=True):
-        limits, values = (
-            cell.methods[method].searched.get(key),
-            [each.values[key] for each in tried],
-        )
-        order = sorted(set(values), key=lambda value: (isinstance(value, str), value))
-        for each, value in zip(tried, values, strict=True):
-            look = styles["chosen" if each.state == "chosen" else "candidate"]
-            axis.plot(value if limits else order.index(value), 100 * (each.first_dice or 0), **look)
+        limits = cell.methods[method].searched.get(key)
+        order = sorted({each.values[key] for each in tried}, key=lambda v: (isinstance(v, str), v))
+        for each in tried:
+            x = each.values[key] if limits else order.index(each.values[key])
+            y = 100 * (each.first_dice or 0)
+            axis.plot(x, y, **styles[folds[each.fold]])
+            if each.state == "chosen":
+                axis.plot(x, y, **styles["chosen"])
         axis.set(xlabel=folded(key, 28), ylabel="validation Dice %")
+        axis.margins(0.1)
         if not limits:
             axis.set_xticks(range(len(order)), [folded(str(value), 10) for value in order])
         elif limits.is_log:

@@ -9,6 +9,7 @@ from textwrap import fill
 from typing import IO, Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -40,7 +41,7 @@ def styled() -> Iterator[None]:
 
 
 def folded(text: str, width: int) -> str:
-    return fill(text, width, break_long_words=False, break_on_hyphens=False)
+    return fill(text, width, break_on_hyphens=False)
 
 
 def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
@@ -63,7 +64,9 @@ def add_key(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
     # Matplotlib leaves out a label that begins with an underscore.
     labels = [f" {folded(name, 30)}" for name in entries]
     columns = max(1, min(len(labels), 96 // (8 + min(30, max(map(len, labels))))))
-    figure.set_figheight(figure.get_figheight() + 0.19 * (math.ceil(len(labels) / columns) - 1))
+    lines = [label.count("\n") + 1 for label in labels]
+    tallest = max(map(sum, np.array_split(lines, columns)))
+    figure.set_figheight(figure.get_figheight() + 0.19 * (tallest - 1))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 

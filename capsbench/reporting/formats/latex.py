@@ -13,14 +13,14 @@ PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
 \usepackage[margin=2cm]{geometry}
-\usepackage{array,booktabs,float,graphicx,longtable}
+\usepackage{array,booktabs,float,graphicx}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{1ex}
 \setlength{\belowcaptionskip}{1ex}
 \raggedright
 \begin{document}"""
-MOST_ROWS_ON_A_PAGE, MOST_COLUMNS = 44, 7
-WIDEST_NAME, LETTERS_IN_A_CM = 24, 7.5
+MOST_LINES_ON_A_PAGE, MOST_COLUMNS = 40, 7
+WIDEST_NAME, LONGEST_WORD, LETTERS_IN_A_CM = 24, 18, 7.5
 
 _SIGNS = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -67,7 +67,7 @@ def render(blocks: Iterable[doc.Block], figures: str) -> str:
 
 
 def fragment(tables: Iterable[doc.Table]) -> str:
-    """For \\input in a document that loads booktabs, graphicx and, for long tables, longtable."""
+    """For \\input in a document that loads array, booktabs and graphicx."""
     parts = ("\n".join(_table(table)) for table in tables)
     return "\n".join(
         [f"% {signature('report')}. It needs array, booktabs and graphicx.", *parts, ""]
@@ -103,20 +103,42 @@ def _table(table: doc.Table) -> Iterator[str]:
     caption = f"\\caption{{{_escaped(table.caption)}{bold}}}"
     if table.label:
         caption += f"\\label{{{table.label}}}"
-    lines = sum(math.ceil((len(row.texts[0]) or 1) / _widest_name(table)) for row in table.rows)
-    if lines + sum(map(bool, table.groups)) > MOST_ROWS_ON_A_PAGE:
-        yield from (f"{{\\small\\begin{{longtable}}{{{_columns(table)}}}", caption + r" \\")
-        yield from (*_head(table), r"\endfirsthead", *_head(table), r"\endhead")
-        yield from (*_body(table), r"\end{longtable}}")
+    pieces = _pieces(table) if table.label else [table]
+    if sum(map(_line_count, pieces)) <= MOST_LINES_ON_A_PAGE:
+        yield from _float(pieces, caption)
         return
-    yield from (f"\\begin{{table}}[{'tbp' if table.label else 'H'}]", r"\centering\small", caption)
-    for piece in _pieces(table) if table.label else [table]:
+    for page in (page for piece in pieces for page in _pages(piece)):
+        yield from _float([page], caption)
+        caption = r"\tablename~\thetable, continued"
+
+
+def _float(tables: list[doc.Table], caption: str) -> Iterator[str]:
+    place = "tbp" if tables[0].label else "H"
+    yield from (f"\\begin{{table}}[{place}]", r"\centering\small", caption)
+    for table in tables:
         yield r"\par\medskip"
         # It shrinks to the line if it is wider.
         yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        yield f"\\begin{{tabular}}{{{_columns(piece)}}}"
-        yield from (*_head(piece), *_body(piece), r"\end{tabular}}")
+        yield f"\\begin{{tabular}}{{{_columns(table)}}}"
+        yield from (*_head(table), *_body(table), r"\end{tabular}}")
     yield r"\end{table}"
+
+
+def _line_count(table: doc.Table) -> int:
+    """Of its body, with its folded names."""
+    widest = _widest_name(table)
+    lines = sum(math.ceil(max(1, *map(len, row.texts)) / widest) for row in table.rows)
+    return lines + sum(map(bool, table.groups))
+
+
+def _pages(table: doc.Table) -> list[doc.Table]:
+    """A long table as several that each fit on a page."""
+    pages = [table._replace(rows=[])]
+    for row in table.rows:
+        if _line_count(pages[-1]) >= MOST_LINES_ON_A_PAGE:
+            pages.append(table._replace(rows=[]))
+        pages[-1].rows.append(row)
+    return pages
 
 
 def _pieces(table: doc.Table) -> list[doc.Table]:
@@ -160,14 +182,22 @@ def _body(table: doc.Table) -> Iterator[str]:
         if heading:
             kind = "l" if len(heading) < 80 else r"p{0.8\linewidth}"
             text = f"\\emph{{{_escaped(heading)}}}"
-            yield rf"\multicolumn{{{len(table.align)}}}{{{kind}}}{{{text}}} \\*"
+            yield rf"\multicolumn{{{len(table.align)}}}{{{kind}}}{{{text}}} \\"
         yield from (" & ".join(map(_cell, row.texts, table.align)) + r" \\" for row in rows)
     yield r"\bottomrule"
 
 
+def _breakable(word: str) -> str:
+    """A word that is wider than its column would print over the next one."""
+    if len(word) <= LONGEST_WORD:
+        return _escaped(word)
+    parts = re.findall(r"[^_]{1,12}_?|_", word)
+    return r"\allowbreak{}".join(map(_escaped, parts))
+
+
 def _cell(text: str, side: str) -> str:
     if side == "l":
-        return _escaped(text)
+        return " ".join(map(_breakable, text.split(" ")))
     number = text.rstrip("*=?!")
     cell = re.sub(r"-(?=\d)", "$-$", _escaped(number))
     if marks := text.removeprefix(number):

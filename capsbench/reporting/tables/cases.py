@@ -58,7 +58,8 @@ def worst_table(analysis: Analysis, part: Part, count: int) -> Table:
             for _, case, patient, value in scores.filter(method=method).head(count).rows():
                 values = (metric.mean_and_sd(v, None, part.unit) for v in (value, theirs.get(case)))
                 rows.append(Row([case, patient, *values], group))
-    header = ["case", "patient", metric.heading(part.unit), analysis.baseline_names(part.cells)]
+    baselines = analysis.baseline_names(part.cells)
+    header = ["case", "patient", metric.heading(part.unit), f"{baselines} (baseline)"]
     note = "Each score is a case's mean over folds and classes."
     table = Table(part.titled("Worst cases"), header, rows, "llrr", note=note)
-    return table if header[-1] else table.select(range(3))
+    return table if baselines else table.select(range(3))

@@ -169,7 +169,7 @@ def _unfinished(analysis: Analysis, part: Part) -> Iterator[str]:
 
 def _tuning_at_edges(analysis: Analysis, part: Part) -> Iterator[str]:
     at_edges: dict[str, list[str]] = {}
-    for cell in part.cells:
+    for cell in (cell for cell in part.cells if not analysis.cells[cell].further_test):
         for choice in analysis.cells[cell].choices:
             if choice.method in analysis.methods(cell) and choice.edges:
                 at_edges.setdefault(analysis.name(cell, choice.method), []).extend(choice.edges)
