@@ -36,7 +36,8 @@ def add_ensembles(analysis: Analysis, sources: Sources, warn: Warn) -> None:
             )
             by_class = units.group_by("class_number").agg(pl.mean(metric)).drop_nulls()
             means = {data.scored[label - 1]: mean for label, mean in by_class.rows()}
-            if of_classes := [means[name] for name in data.classes if name in means]:
+            of_classes = [means[name] for name in data.classes if name in means]
+            if len(of_classes) > 1:
                 means[MEAN] = fmean(of_classes)
             for name, mean in means.items():
                 analysis.ensembles[number, trials[0].method, name, metric] = mean

@@ -59,16 +59,20 @@ def test_the_ensembles_score_is_that_of_predicts_masks(results, tmp_path):
 
     assert ensembles() == pytest.approx([*dice.mean(0), dice.mean()])
     assert ensembles(by="site")[3:5] == pytest.approx(dice[2::3].mean(0))
-    assert "b, ensemble" in report_text(results, ensemble=True, table=True)
+    printed = capsbench.report(results, ensemble=True, table=True).render("csv")
+    row = pl.read_csv(io.StringIO(printed)).filter(row="b, ensemble")
+    assert row["data FLOPs"].to_list() == [None]
 
 
 def test_folds_that_test_other_patients_have_no_ensemble(data, tmp_path):
+    (data / "dataset.yaml").write_text("classes: {1: lumen}\nignore: 2\n")
     keys = {"split": {"folds": 2, "test": "all"}, "train": {"steps": 1, "size": 16}}
     results = run_in_process(write_study(tmp_path, {"a": METHODS["a"]}, **keys))
     with pytest.raises(InputError, match="share a test set"):
         capsbench.report(results, ensemble=True)
-    axes = figures(results, cases=[f"p{n}_0" for n in range(4)])["contours-1"]().axes
-    assert {axis.get_xlabel()[-6:] for axis in axes[1::2]} == {"fold 0", "fold 1"}
+    figure = figures(results, cases=[f"p{n}_0" for n in range(4)])["contours-1"]()
+    assert {axis.get_xlabel()[-6:] for axis in figure.axes[1::2]} == {"fold 0", "fold 1"}
+    assert figure.legends[0].texts[-1].get_text() == " ignored in the score"
 
 
 def test_the_papers_table_has_the_costs(results):

@@ -28,6 +28,7 @@ BRIGHT = (COLOURS[4], COLOURS[1], COLOURS[2], COLOURS[3], "#F0E442", COLOURS[5])
 # With the colours, these tell 24 classes apart.
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 TRUTH = {"color": "white", "path_effects": [withStroke(linewidth=2.6, foreground="black")]}
+IGNORED: dict[str, Any] = {"color": "#BBBBBB", "alpha": 0.5}
 
 
 def show(axis: Axes, image: np.ndarray, title: str, aspect: float = 1) -> None:
@@ -44,18 +45,25 @@ class _Slice(NamedTuple):
     number: int
     image: np.ndarray
     mask: np.ndarray
+    ignored: np.ndarray
 
 
 def _shown_slice(case: Case) -> _Slice:
     """A frame, or the middle one of a volume's slices that hold a class."""
     scan, plane = read_scan(case.files), case.geometry.plane
     masks = case.read_mask().reshape(-1, *plane)
-    masks[masks > case.labelling.classes - 1] = 0
+    ignored = masks >= case.labelling.classes
+    masks[ignored] = 0
     marked = np.flatnonzero(masks.any((1, 2))).tolist() or list(range(len(masks)))
     number = marked[len(marked) // 2]
-    return _Slice(
-        number, scan.pixels.reshape(len(scan.pixels), -1, *plane)[:, number], masks[number]
-    )
+    image = scan.pixels.reshape(len(scan.pixels), -1, *plane)[:, number]
+    return _Slice(number, image, masks[number], ignored[number])
+
+
+def _show_slice(axis: Axes, shown: _Slice, title: str, aspect: float) -> None:
+    show(axis, shown.image, title, aspect)
+    if shown.ignored.any():
+        axis.contourf(shown.ignored, [0.5, 1.5], colors=IGNORED["color"], alpha=IGNORED["alpha"])
 
 
 def _class_look(number: int) -> dict[str, Any]:
@@ -121,12 +129,14 @@ def contours(
     height = WIDTH_INCHES / max(3, columns) + 0.35
     figure, axes = panels(part.titled(title), len(cases) * columns, height, columns)
     scores = analysis.results.frames.filter(pl.col("class").is_in(dataset.classes))
-    places = iter(axes)
+    places, key = iter(axes), class_key(dataset.classes) | {"truth, under a prediction": TRUTH}
     for row, (name, heading) in enumerate(cases):
         shown, trials = _shown_slice(by_name[name]), _trials_testing(analysis, cell, name)
         aspect, own = pixel_aspect(by_name[name].geometry), scores.filter(frame=name)
-        show(axis := next(places), shown.image, "" if row else "truth", aspect)
+        _show_slice(axis := next(places), shown, "" if row else "truth", aspect)
         outline(axis, shown.mask)
+        if shown.ignored.any():
+            key["ignored in the score"] = IGNORED | {"linewidth": 7}
         axis.set_ylabel(folded(heading, width), fontsize=7)
         for method in methods:
             trial = trials[method]
@@ -136,12 +146,12 @@ def contours(
             )
             dice = own.filter(evaluation=trial.evaluation).select(pl.mean("dice")).item()
             label = "" if row else folded(analysis.marked_name(cell, method), width)
-            show(axis := next(places), shown.image, label, aspect)
+            _show_slice(axis := next(places), shown, label, aspect)
             outline(axis, shown.mask, TRUTH)
             outline(axis, mask[shown.number] if mask.ndim == 3 else mask)
             score = METRICS["dice"].mean_and_sd(dice, None, "")
             axis.set_xlabel(f"Dice {score}, fold {trial.fold}", fontsize=7)
-    add_key(figure, class_key(dataset.classes) | {"truth, under a prediction": TRUTH})
+    add_key(figure, key)
     return figure
 
 

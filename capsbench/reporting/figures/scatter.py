@@ -108,10 +108,12 @@ def search(analysis: Analysis, part: Part, number: int, method: str) -> Figure:
     figure, (bars, *axes) = panels(part.titled(title), count, 2.1, 2 if count in (2, 4) else 3)
     keys = sorted(shares, key=shares.__getitem__, reverse=True)
     bars.barh(range(len(keys)), [100 * shares[key] for key in keys], color=COLOURS[0])
-    bars.set_yticks(range(len(keys)), [folded(key.removeprefix("train."), 20) for key in keys])
+    bars.set_yticks(range(len(keys)), [folded(key.rpartition(".")[2], 20) for key in keys])
     bars.set(xlabel="importance, %", xlim=(0, 100), ylim=(len(keys) - 0.5, -0.5))
     folds = {each.fold: f"{FOLD_NOUNS[cell.design]} {each.fold}" for each in tried}
-    styles = {name: look | {"ls": "", "ms": 4} for name, look in looks(folds.values()).items()}
+    styles = looks(folds.values())
+    for look in styles.values():
+        look.update(ls="", ms=4)
     styles["chosen"] = {"color": "black", "marker": "o", "ls": "", "ms": 9, "mfc": "none"}
     for axis, key in zip(axes, keys, strict=True):
         limits = cell.methods[method].searched.get(key)

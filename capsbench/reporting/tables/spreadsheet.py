@@ -54,8 +54,12 @@ def tidy(analysis: Analysis) -> pl.DataFrame:
 def as_printed(tables: list[Table]) -> pl.DataFrame:
     rows = [
         {"table": table.caption, "setting": setting, "row": name}
-        | dict(zip(table.flat_header[1:], map(str, texts), strict=True))
+        | dict(zip(table.flat_header[1:], map(_printed, texts), strict=True))
         for table in tables
         for (name, *texts), setting in table.rows
     ]
     return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def _printed(text: str) -> str | None:
+    return None if text == "-" else str(text)
