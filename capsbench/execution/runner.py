@@ -155,6 +155,9 @@ class Runner:
             with watch(backlog, ready, cluster) as show:
                 self._run_round(cluster, ready, show)
             backlog = self.plan()
+            if self._ready(backlog):
+                # So that `status` knows of the next round's trials.
+                self._refresh()
         return backlog
 
     def debug(self, watch: Watcher) -> bool:

@@ -126,13 +126,14 @@ def test_several_datasets_are_reported_ranked_and_tabled(write, tmp_path):
     assert cli("report", results.folder, "--table", "--to", tmp_path / "table.tex").returncode == 0
     table = (tmp_path / "table.tex").read_text()
     assert r"\label{tab:study}" in table and "documentclass" not in table
-    assert (
-        r"\multicolumn{2}{c}{heart, view B}" in table
-        and "the standard deviation over 2 folds" in table
-    )
+    assert "the standard deviation over 2 folds" in table
+    # It is too wide for one piece, but no test set's scores or costs are torn apart.
+    headings = re.findall(r"\\multicolumn\{(\d)\}\{c\}\{(hea[^}]+)", table)
+    scores = [("3", "heart"), ("3", "heart, view B"), ("3", "head")]
+    assert headings == [*scores, ("4", "heart"), ("4", "head")]
     for kind in ("txt", "md", "csv", "html", "tex") * 2:
         capsbench.report(results, table=True).save(tmp_path / f"table.{kind}")
-    assert pl.read_csv(tmp_path / "table.csv").shape == (2, 12)
+    assert pl.read_csv(tmp_path / "table.csv").shape == (2, 20)
     if shutil.which("pdflatex"):
         (tmp_path / "paper.tex").write_text(
             r"\documentclass{article}\usepackage{array,booktabs,graphicx}"

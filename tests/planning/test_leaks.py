@@ -202,14 +202,19 @@ def plans_of(paths):
     return json.dumps([asdict(backlog(Path(path)).plan) for path in paths])
 
 
-def test_a_plan_is_the_same_in_another_process(worlds, tmp_path):
-    paths = [str(worlds[seed % 3].folder / f"{seed}.yaml") for seed in STUDIES[:18]]
+@pytest.mark.parametrize(
+    ("seeds", "searches_again"), [(STUDIES[:18], False), (STUDIES[2:18:3], True)]
+)
+def test_a_plan_is_the_same_in_another_process(worlds, tmp_path, seeds, searches_again):
+    """For the volumes, the other process also finds the near-copies anew."""
+    paths = [str(worlds[seed % 3].folder / f"{seed}.yaml") for seed in seeds]
     tests = Path(__file__).parents[1]
     settings = {
         "PYTHONHASHSEED": "1",
         "PYTHONPATH": os.pathsep.join([str(tests), str(tests / "planning"), *sys.path]),
-        "CAPSBENCH_CACHE": str(tmp_path),
     }
+    if searches_again:
+        settings["CAPSBENCH_CACHE"] = str(tmp_path)
     program = "import sys, test_leaks; print(test_leaks.plans_of(sys.argv[1:]))"
     command = [sys.executable, "-c", program, *paths]
     other = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)

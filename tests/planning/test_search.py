@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
@@ -13,9 +14,12 @@ from hypothesis import strategies as st
 from capsbench import InputError
 from capsbench.config.reader import read_study
 from capsbench.config.tuning import Space
+from capsbench.execution.in_process import InProcess
+from capsbench.execution.runner import Request, Runner
 from capsbench.planning.sampler import next_points
 from capsbench.reporting.analysis.importance import importances
 from capsbench.store.plan import Comparison, Method, Range, Tried
+from capsbench.store.results import Results
 from capsbench.store.trials import TrialStore
 
 NET = {"model": "unet_res", "widths": [2, 2]}
@@ -179,3 +183,18 @@ def test_settings_that_do_nothing_are_not_credited_with_the_noise():
             cell.tried.append(Tried("m", 0, str(point), values, "lost", 1, "", dice, dice))
         shares += importances(cell, "m").values()
     assert len(shares) == 160 and np.median(shares) < 0.03
+
+
+def test_the_stored_plan_has_each_rounds_trials_before_they_start(tmp_path):
+    write_dataset(tmp_path / "data", patients=4, frames=2)
+    rounds = []
+
+    def watch(backlog, tasks, cluster):
+        if rounds:
+            stored = Results.open(tmp_path / "runs/study").plan.distinct()
+            assert all(task.trial.id in stored for task in tasks)
+        rounds.append(tasks)
+        return nullcontext(lambda event: None)
+
+    Runner(Request.of(searching(tmp_path), {}, tmp_path / "runs")).run(watch, InProcess)
+    assert len(rounds) > 2

@@ -61,7 +61,7 @@ def test_the_ensembles_score_is_that_of_predicts_masks(results, tmp_path):
     assert ensembles(by="site")[3:5] == pytest.approx(dice[2::3].mean(0))
     printed = capsbench.report(results, ensemble=True, table=True).render("csv")
     row = pl.read_csv(io.StringIO(printed)).filter(row="b, ensemble")
-    assert row["data FLOPs"].to_list() == [None]
+    assert row["data cost FLOPs"].to_list() == [None]
 
 
 def test_folds_that_test_other_patients_have_no_ensemble(data, tmp_path):
@@ -87,7 +87,7 @@ def test_the_papers_table_has_the_costs(results):
         capsbench.build_model({"model": "unet_res", "widths": [3, 3]}, 3).to("meta")(
             zeros(1, 1, 16, 16, device="meta")
         )
-    assert table["data FLOPs"][0] == f"{counter.get_total_flops() / 1000:.3g} k"
+    assert table["data cost FLOPs"][0] == f"{counter.get_total_flops() / 1000:.3g} k"
 
 
 def test_the_worst_cases_are_listed_in_order(results):

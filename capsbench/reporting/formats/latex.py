@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from capsbench.outputs import signature
@@ -143,9 +143,23 @@ def _pages(table: doc.Table) -> list[doc.Table]:
 
 def _pieces(table: doc.Table) -> list[doc.Table]:
     """A wide table as several below each other, so that its print stays legible."""
-    columns = range(1, len(table.header))
-    width = math.ceil(len(columns) / math.ceil(len(columns) / MOST_COLUMNS))
-    return [table.select([0, *columns[i : i + width]]) for i in range(0, len(columns), width)]
+    pieces: list[list[int]] = [[]]
+    for columns in _column_groups(list(range(1, len(table.header))), table.above):
+        if len(pieces[-1]) + len(columns) > MOST_COLUMNS:
+            pieces.append([])
+        pieces[-1] += columns
+    return [table.select([0, *columns]) for columns in pieces]
+
+
+def _column_groups(columns: list[int], headings: Sequence[list[str]]) -> Iterator[list[int]]:
+    """Columns under one heading stay together, unless they are too many for a piece."""
+    if len(columns) <= MOST_COLUMNS:
+        yield columns
+    elif headings:
+        for _, group in groupby(columns, lambda column: headings[0][column]):
+            yield from _column_groups(list(group), headings[1:])
+    else:
+        yield from ([column] for column in columns)
 
 
 def _widest_name(table: doc.Table) -> int:

@@ -79,11 +79,12 @@ def _table(
                     if score["ensemble"] is not None:
                         text = measure.number(score["ensemble"], part.unit)
                         put(cell, score["method"], text, "ensemble")
+    score_columns = len(header)
     for part in (p for p in parts if with_costs and not analysis.cells[p.cells[0]].further_test):
         methods = [(cell, method) for cell in part.cells for method in analysis.methods(cell)]
         for key, (heading, words) in COSTS.items():
             if known := [each for each in methods if analysis.costs[each][key] is not None]:
-                add_column(part, "", heading)
+                add_column(part, "cost", heading)
                 for each in known:
                     put(*each, words(analysis.costs[each][key]))
     rows = [
@@ -92,7 +93,7 @@ def _table(
     ]
     printed = "".join(text for row in rows for text in row.texts[1:])
     caption, align = _caption(analysis, question, parts, printed), "l".ljust(len(header), "r")
-    if "" in subjects[1:]:
+    if len(header) > score_columns:
         noun = analysis.plan.data[analysis.cells[parts[0].cells[0]].data].noun
         caption += (
             f" Costs are for one network: FLOPs and prediction for one {noun}, and training "
