@@ -38,10 +38,11 @@ def trial_batches(
     if not others:
         uses = trial.model.batch_uses
         return repeated_batches(draw, train, uses, done) if uses > 1 else draw(done)
-    batches = draw(done)
+    batches, steps = draw(done), range(done, trial.steps)
     if trial.teaching == "self" and average:
         plain = draw_batches(unlabelled.weakly_augmented(train), others, normaliser, seed, done)
-        steps = range(done, trial.steps)
         return unlabelled.self_taught(batches, plain, average.segmenter, train, seed, steps)
-    join = unlabelled.with_teachers_masks if trial.teaching else unlabelled.bare
-    return join(batches, draw_batches(train, others, normaliser, seed, done))
+    augmented = draw_batches(train, others, normaliser, seed, done)
+    if trial.teaching:
+        return unlabelled.with_teachers_masks(batches, augmented, seed, steps)
+    return unlabelled.bare(batches, augmented)

@@ -18,15 +18,18 @@ from capsbench.training.segmenter import Segmenter
 from capsbench.training.settings import Train
 
 # Self-training, after FixMatch (Sohn et al. 2020) and UniMatch (Yang et al. 2023).
-TEACHER_DECAY, CONFIDENCE = 0.99, 0.9
+TEACHER_DECAY, CONFIDENCE = 0.99, 0.75
 # The share of the steps that use only labelled images, until the teacher is worth following.
 LABELLED_ONLY = 0.2
-MIX_CHANCE, MIXED_AREA = 0.5, (0.02, 0.4)
+MIXED_AREA = (0.02, 0.4)
 _BRIGHTNESS = ("gamma", "gain", "shading", "noise")
 
 
-def with_teachers_masks(labelled: Iterator[Batch], taught: Iterator[Batch]) -> Iterator[Batch]:
-    for (images, truth), (others, masks) in zip(labelled, taught, strict=True):
+def with_teachers_masks(
+    labelled: Iterator[Batch], taught: Iterator[Batch], seed: int, steps: range
+) -> Iterator[Batch]:
+    for step, (images, truth), batch in zip(steps, labelled, taught, strict=False):
+        others, masks = _cut_mix(*batch, mixed_seed(seed, step))
         yield torch.cat([images, others]), torch.cat([truth, masks])
 
 
@@ -56,7 +59,7 @@ def self_taught(
             continue
         own_seed, masks = mixed_seed(seed, step), replayed(partial(_sure_masks, teacher), plain)
         changed = Augmenter(train.augment, plain, own_seed).change_brightness(plain.clone())
-        _mix([changed, masks], np.random.default_rng(own_seed))
+        changed, masks = _cut_mix(changed, masks, own_seed)
         padding = [0, 0] * (truth.ndim - 2) + [0, masks.shape[1] - truth.shape[1]]
         yield torch.cat([images, changed]), torch.cat([F.pad(truth, padding), masks])
 
@@ -70,14 +73,15 @@ def _sure_masks(teacher: Segmenter, images: Tensor) -> Tensor:
     return one_hot(torch.where(is_sure, strongest(shares), classes), classes + 1)
 
 
-def _mix(batches: list[Tensor], random: np.random.Generator) -> None:
-    """CutMix (Yun et al. 2019): give some images a box of another's, in place."""
-    count, _, *shape = batches[0].shape
-    originals = [each.clone() for each in batches]
-    for number in np.flatnonzero(random.random(count) < MIX_CHANCE):
+def _cut_mix(images: Tensor, masks: Tensor, seed: int) -> Batch:
+    """CutMix (Yun et al. 2019): give each image, and its mask, a box of the one before it."""
+    random, (count, _, *shape) = np.random.default_rng(seed), images.shape
+    mixed_images, mixed_masks = images.clone(), masks.clone()
+    for number in range(count):
         side = random.uniform(*MIXED_AREA) ** (1 / len(shape))
         lengths = [math.ceil(side * each) for each in shape]
         starts = [random.integers(s - n + 1) for s, n in zip(shape, lengths, strict=True)]
         box = (slice(None), *(slice(s, s + n) for s, n in zip(starts, lengths, strict=True)))
-        for batch, original in zip(batches, originals, strict=True):
-            batch[number][box] = original[number - 1][box]
+        mixed_images[number][box] = images[number - 1][box]
+        mixed_masks[number][box] = masks[number - 1][box]
+    return mixed_images, mixed_masks
