@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from conftest import (
     backlog,
+    content,
+    do_task,
     examined,
     init,
     report_text,
     ring,
     run_in_process,
     save,
+    stop_at,
     write_dicom,
     write_pairs,
     write_study,
@@ -20,6 +23,7 @@ from PIL import Image
 
 from capsbench import InputError
 from capsbench.data.summary import summarise
+from capsbench.store.trials import TrialStore
 
 NET = {"model": "unet_fast", "widths": [4, 4], "lr": 0.03}
 SCARCE = {"folds": 1, "test": ["p0"], "validation": ["p1"], "images": 3}
@@ -161,3 +165,16 @@ def test_init_can_keep_the_images_that_have_no_mask(tmp_path):
 def test_a_teacher_must_be_another_method(tmp_path, data, methods, message):
     with pytest.raises(InputError, match=message):
         backlog(scarce_study(tmp_path, **methods))
+
+
+def test_a_resumed_student_ends_bit_for_bit(tmp_path, data):
+    path = scarce_study(tmp_path, alone={}, taught={"teacher": "alone"})
+    straight, stopped = TrialStore(tmp_path / "runs"), TrialStore(tmp_path / "stopped")
+    for teacher in backlog(path).ready:
+        do_task(teacher, straight)
+    shutil.copytree(tmp_path / "runs", tmp_path / "stopped")
+    (student,) = backlog(path).ready
+    do_task(student, straight)
+    stop_at(7, student, stopped)
+    do_task(student, stopped)
+    assert content(stopped, student) == content(straight, student)
