@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test lint wheel-check
 
 run: .venv/installed
-	$(BIN)/capsbench run studies/scarcity.yaml
+	$(BIN)/capsbench run studies/first.yaml
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

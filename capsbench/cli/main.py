@@ -13,7 +13,7 @@ app = typer.Typer(
     help="Ablations and benchmarks for medical image segmentation.\n\n"
     "A study is a YAML file that names a dataset and the methods to compare on it. A trial is "
     "one training of one method. Start with `capsbench init DATA` for your own data, or try "
-    "`capsbench run scarcity` on simulated data.",
+    "`capsbench run first` on simulated data.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,

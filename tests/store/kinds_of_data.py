@@ -1,4 +1,4 @@
-"""The data and studies of the sample `stored/format2-kinds`, which release 0.2.0 trained."""
+"""The data and studies of the samples `stored/format2-kinds` and `stored/format3`."""
 
 import numpy as np
 import pydicom
@@ -14,13 +14,18 @@ class Tiny(nn.Sequential):
         )
 """
 UNET = "model: unet_res, widths: [3, 4]"
-STUDIES = {
-    "ct": (UNET, "context: 1"),
-    "mri": ("model: unet_fast, widths: [4, 4]", "precision: float32"),
-    "colour": ("model: 'tiny:Tiny', args: {width: 6}", "context: 1"),
-    "dicom_ct": (UNET, "normalise: window"),
-    "stacks": (UNET, "normalise: volume"),
-    "grey": ("model: matwo, shape: [2, 3], window: 3", "normalise: image, grey: true"),
+FRAMES = "size: [16, 20]"
+FORMAT_2_STUDIES = {
+    "ct": (UNET, f"{FRAMES}, context: 1"),
+    "mri": ("model: unet_fast, widths: [4, 4]", f"{FRAMES}, precision: float32"),
+    "colour": ("model: 'tiny:Tiny', args: {width: 6}", f"{FRAMES}, context: 1"),
+    "dicom_ct": (UNET, f"{FRAMES}, normalise: window"),
+    "stacks": (UNET, f"{FRAMES}, normalise: volume"),
+    "grey": ("model: matwo, shape: [2, 3], window: 3", f"{FRAMES}, normalise: image, grey: true"),
+}
+STUDIES = FORMAT_2_STUDIES | {
+    "patches": (UNET, "spacing: 1.5, patch: [12, 12], batch: 4, ema: 0.9"),
+    "patches_3d": ("model: unet_fast, dims: 3, widths: [4, 4]", "patch: [4, 16, 16], batch: 2"),
 }
 
 
@@ -28,7 +33,7 @@ def write_scan(stem, kind, seed):
     """Returns the files of the image and of the mask."""
     images, masks = map(np.stack, zip(*(ring(10 * seed + n) for n in range(5)), strict=True))
     hounsfield = 4 * images.astype("i2") - 900
-    if kind in ("ct", "mri"):
+    if kind in ("ct", "mri", "patches", "patches_3d"):
         paths = [stem.with_suffix(".nii"), stem.with_suffix(".mask.nii")]
         image = hounsfield if kind == "ct" else images * (1.0 + seed)
         for path, voxels in zip(paths, (image, masks), strict=True):
@@ -63,7 +68,7 @@ def write_study(folder, kind):
     method, train = STUDIES[kind]
     (folder / f"{kind}.yaml").write_text(
         f"data: {kind}\nsplit: {{folds: 1, test: [p0], validation: [p1]}}\n"
-        f"train: {{steps: 120, warmup: 0, size: [16, 20], {train}}}\n"
+        f"train: {{steps: 120, warmup: 0, {train}}}\n"
         f"methods: {{net: {{{method}, lr: 2e-2}}}}\n"
     )
     return folder / f"{kind}.yaml"

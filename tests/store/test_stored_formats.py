@@ -1,7 +1,8 @@
 """Each folder in `stored` was written by a release, and must open in every later one.
 
 Never remake one. `format1` and `format2` hold the study of conftest.py, with fold 0 finished and
-one trial of fold 1 stopped. `format2-kinds` holds those of kinds_of_data.py, with their reports.
+one trial of fold 1 stopped. `format2-kinds` and `format3` hold those of kinds_of_data.py, with
+their reports.
 """
 
 import json
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from conftest import backlog, cli, predict, report_text, run_in_process
-from kinds_of_data import STUDIES, write_study
+from kinds_of_data import FORMAT_2_STUDIES, STUDIES, write_study
 
 import capsbench
 from capsbench.store.results import Results
@@ -55,12 +56,18 @@ def test_its_results_open_and_give_the_same_masks(runs, data, tmp_path):
     assert contents(runs) == before
 
 
-@pytest.mark.parametrize("kind", STUDIES)
-def test_every_kind_of_preparation_gives_the_same_masks_and_report_after_a_move(tmp_path, kind):
-    results = Results.open(copy_sample("format2-kinds", tmp_path) / kind)
+@pytest.mark.parametrize(
+    ("sample", "kind"),
+    [("format2-kinds", kind) for kind in FORMAT_2_STUDIES] + [("format3", k) for k in STUDIES],
+)
+def test_every_kind_of_preparation_gives_the_same_masks_and_report_after_a_move(
+    tmp_path, sample, kind
+):
+    results = Results.open(copy_sample(sample, tmp_path) / kind)
     write_study(tmp_path, kind)
     warnings = assert_predicts_its_stored_masks(results, tmp_path / kind, tmp_path / "new")
-    assert any("cannot check that the code" in text for text in warnings) == (kind == "colour")
+    is_unchecked = any("cannot check that the code" in text for text in warnings)
+    assert is_unchecked == ((sample, kind) == ("format2-kinds", "colour"))
 
     capsbench.report(results).save(tmp_path / "report.md")
     reports = (path.read_text() for path in (results.folder / "report.md", tmp_path / "report.md"))
