@@ -111,3 +111,10 @@ def test_mistakes_are_named(study, tmp_path, changes, message):
     with pytest.raises(InputError) as refusal:
         backlog(study(**changes))
     assert message in str(refusal.value)
+
+
+def test_methods_that_train_alike_share_a_line(study):
+    path = study(train="{steps: 2, size: 32}")
+    more = "".join(f"\n  {name}: {{model: unet_fast, lr: 0.03}}" for name in "abc")
+    path.write_text(path.read_text().replace("methods:", f"methods:{more}"))
+    assert "Training of a, b and c: lr 0.03" in report_text(run_in_process(path))

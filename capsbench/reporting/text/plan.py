@@ -123,7 +123,7 @@ def chosen_lines(cell: Comparison) -> Iterator[str]:
     everyone = [name for name, method in cell.methods.items() if method.chosen is not None]
     for (key, reason), rows in grouped(choices, lambda row: row[0]).items():
         names = [name for _, name in rows]
-        whose = "" if names == everyone else f" for {' and '.join(map(cell.label, names))}"
+        whose = "" if names == everyone else f" for {_labels(cell, names)}"
         yield f"Chosen from the data{whose}: {key} {reason}."
 
 
@@ -154,9 +154,18 @@ def training_lines(cell: Comparison) -> Iterator[str]:
     if shared:
         yield f"Training: {_settings_words(shared, everyone)}."
     differing = [key for key in keys if key not in shared]
-    for method, names in grouped(candidates, lambda key: key[0]).items():
-        if words := _settings_words(differing, [candidates[name] for name in names]):
-            yield f"Training of {cell.label(method)}: {words}."
+    differences = {
+        method: _settings_words(differing, [candidates[name] for name in names])
+        for method, names in grouped(candidates, lambda key: key[0]).items()
+    }
+    for words, methods in grouped(differences, lambda method: differences[method]).items():
+        if words:
+            yield f"Training of {_labels(cell, methods)}: {words}."
+
+
+def _labels(cell: Comparison, methods: list[str]) -> str:
+    *others, last = map(cell.label, methods)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _settings(trial: PlannedTrial) -> dict[str, Any]:
