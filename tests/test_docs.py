@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+from itertools import cycle
 from pathlib import Path
 
 import jsonschema
@@ -65,6 +66,12 @@ def write_named_data(folder, text, patients=120):
         rows = [row.replace(",p", ",q") for row in rows] if is_other else rows
         rows = [f"{row},{'AB'[2 * number // len(rows)]}" for number, row in enumerate(rows)]
         manifest.write_text("\n".join([f"{head},site", *rows]))
+    for name, parts in {"hippocampus": "01234", "drive": ("train", "test"), "acdc": "0"}.items():
+        if f"  {name}:" in text:
+            manifest = write_dataset(folder / name, 20, 1) / "manifest.csv"
+            head, *rows = manifest.read_text().splitlines()
+            rows = [f"{row},{part}" for row, part in zip(rows, cycle(parts))]
+            manifest.write_text("\n".join([f"{head},split", *rows]))
 
 
 def write_like_hc18(folder):

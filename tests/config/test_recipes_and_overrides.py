@@ -118,3 +118,14 @@ def test_methods_that_train_alike_share_a_line(study):
     more = "".join(f"\n  {name}: {{model: unet_fast, lr: 0.03}}" for name in "abc")
     path.write_text(path.read_text().replace("methods:", f"methods:{more}"))
     assert "Training of a, b and c: lr 0.03" in report_text(run_in_process(path))
+
+
+def test_the_training_line_tells_of_the_first_fold_as_the_plan_does(study, data):
+    head, *rows = (data / "manifest.csv").read_text().splitlines()
+    rows = [f"{row},{1 + number // 3 / 8}" for number, row in enumerate(rows)]
+    (data / "manifest.csv").write_text("\n".join([f"{head},spacing_mm", *rows]))
+    split = "{draws: 2, patients: 1, validation: [p0], test: [p1]}"
+    results = run_in_process(study(train="{steps: 2, patch: [16, 16]}", split=split))
+    spacings = [trial.settings["train"]["spacing"] for _, trial in results.plan.entries()]
+    assert spacings[0] != spacings[-1]
+    assert f"spacing [{spacings[0][0]},{spacings[0][1]}]" in report_text(results)

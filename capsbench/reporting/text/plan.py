@@ -142,9 +142,13 @@ def parameter_line(cell: Comparison) -> str:
 
 
 def training_lines(cell: Comparison) -> Iterator[str]:
-    """What all the methods share, and then how each differs. What is off is left out."""
-    examples = {(t.method, t.candidate): t for t in cell.trials if t.evaluation and t.params}
-    candidates = {key: _settings(trial) for key, trial in examples.items()}
+    """What all the methods share, and then how each differs. What is off is left out.
+
+    Like the choices from the data, these are the settings of the first fold.
+    """
+    networks = [trial for trial in cell.trials if trial.evaluation and trial.params]
+    folds = grouped(networks, lambda trial: (trial.method, trial.candidate))
+    candidates = {key: _settings(trials[0]) for key, trials in folds.items()}
     for (method, _), settings in candidates.items():
         searched = (key.removeprefix("train.") for key in cell.methods[method].searched)
         settings.update({key: "searched" for key in searched if key in settings})
