@@ -115,7 +115,8 @@ class Replayed(Generic[T]):
     def _record(
         self, shapes: tuple, function: Callable[..., T], static_inputs: list[Tensor], state: State
     ) -> None:
-        eager = [_effect(lambda: self._warm_up(function, *static_inputs), state) for _ in range(2)]
+        call = partial(self._warm_up, function, *static_inputs)
+        eager, again = _effect(call, state), _effect(call, state)
         graph = torch.cuda.CUDAGraph()
         try:
             # A capture that fails does not put the current stream back by itself.
@@ -133,7 +134,7 @@ class Replayed(Generic[T]):
                 graph.replay()
                 return result
 
-            if all(map(_agrees, _effect(replay, state), *eager)):
+            if _distance(_effect(replay, state), eager) <= MOST_SPREADS * _distance(again, eager):
                 self._graphs[shapes] = graph, static_inputs, result
                 return
             cause = "gave other numbers than an eager call"
@@ -185,7 +186,10 @@ def _copy(targets: list[Tensor], sources: list[Tensor] | tuple[Tensor, ...]) -> 
         target.copy_(source)
 
 
-def _agrees(replayed: Tensor, eager: Tensor, again: Tensor) -> bool:
-    """A training that has diverged does so with and without a graph."""
-    replayed, eager, again = (t.nan_to_num().double() for t in (replayed, eager, again))
-    return bool((replayed - eager).norm() <= MOST_SPREADS * (again - eager).norm())
+def _distance(first: list[Tensor], second: list[Tensor]) -> float:
+    """Over all the tensors, since a small one may by chance round alike in two eager calls.
+
+    NaN counts as 0: a training that has diverged does so with and without a graph.
+    """
+    pairs = zip(first, second, strict=True)
+    return float(sum(a.nan_to_num().double().dist(b.nan_to_num().double()) for a, b in pairs))

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 import torch
 from conftest import backlog, do_task, report_text, run_in_process, write_study
@@ -9,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from capsbench.models.outputs import outputs_of
+from capsbench.models.unet_fast import network as unet_fast
 from capsbench.store.trials import TrialStore
 from capsbench.training import cuda
 
@@ -125,6 +127,31 @@ def test_a_graph_is_used_only_if_it_equals_an_eager_step(study, tmp_path, graphs
         assert fault in report_text(results)
     else:
         assert results.folds["kernel_fault"][0] is None and Graph.replays > 16
+
+
+ROUNDING = np.random.default_rng(0)
+
+
+@torch.library.custom_op("tests::rounded_anyhow", mutates_args=())
+def rounded_anyhow(values: torch.Tensor) -> torch.Tensor:
+    """As a sum with atomics is."""
+    return values * torch.from_numpy(1 + ROUNDING.normal(0, 5e-8, values.shape)).float()
+
+
+@pytest.mark.parametrize("graph", [Graph, Forgetful])
+def test_gradients_that_differ_by_rounding_keep_a_right_graph(
+    tmp_path, data, graphs, monkeypatch, graph
+):
+    def upsampled(planes, shape):
+        if planes.requires_grad:
+            planes.register_hook(rounded_anyhow)
+        return torch.nn.functional.interpolate(planes, shape, mode="bilinear")
+
+    monkeypatch.setattr(unet_fast, "upsampled", upsampled)
+    graphs(graph)
+    net = {"model": "unet_fast", "widths": [8, 8, 8], "train": {"precision": "float32"}}
+    path = write_study(tmp_path, {"net": net}, train={"steps": 5, "size": 16}, seeds=[0, 1, 2])
+    assert set(run_in_process(path).folds["kernel_fault"].is_null()) == {graph is Graph}
 
 
 OWN_CODE = """\
