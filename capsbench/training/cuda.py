@@ -56,7 +56,7 @@ def graph_faults(warn: Callable[[str], object]) -> Iterator[list[str]]:
 class Replayed(Generic[T]):
     """Calls a function of tensors. On CUDA it records the launches as a graph, and replays that.
 
-    There is a graph for each set of shapes, and it is kept only if it does what an eager call
+    There is a graph for each set of shapes. They are kept only if each does what an eager call
     does. A result is valid until the next call.
 
     It holds neither the function nor its `state`. In a reference cycle with their owner, the
@@ -99,8 +99,7 @@ class Replayed(Generic[T]):
             cause = f"cannot hold the copy between the GPU and the host in {waits[0]}"
         else:
             return result
-        self._enabled = False
-        _report(cause)
+        self._give_up(cause)
         return result
 
     def _warm_up(self, function: Callable[..., T], *inputs: Tensor) -> T:
@@ -138,11 +137,13 @@ class Replayed(Generic[T]):
                 self._graphs[shapes] = graph, static_inputs, result
                 return
             cause = "gave other numbers than an eager call"
-        _report(cause)
+        self._give_up(cause)
 
-
-def _report(cause: str) -> None:
-    _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
+    def _give_up(self, cause: str) -> None:
+        """On all shapes: a discarded graph frees its stream's cuBLAS workspace (pytorch 193402)."""
+        self._enabled = False
+        self._graphs.clear()
+        _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
 
 
 @contextmanager

@@ -154,6 +154,19 @@ def test_gradients_that_differ_by_rounding_keep_a_right_graph(
     assert set(run_in_process(path).folds["kernel_fault"].is_null()) == {graph is Graph}
 
 
+def test_no_graph_is_replayed_after_another_on_its_stream_was_discarded(graphs):
+    graphs()
+    replayed = cuda.Replayed()
+    with cuda.graph_faults(lambda fault: None) as faults:
+        for _ in range(5):
+            replayed(torch.neg, torch.ones(1))
+        assert Graph.replays
+        graphs(capture=refuse)
+        for size in [2] * 5 + [1]:
+            assert replayed(torch.neg, torch.ones(size)).sum() == -size
+    assert len(faults) == 1 and not Graph.replays
+
+
 OWN_CODE = """\
 import itertools, random, numpy, torch
 from torch import nn
