@@ -226,7 +226,6 @@ def _submit(request: "Request", command: list[str], estimate: bool, detach: bool
     def relay(line: str, is_output: bool) -> None:
         typer.echo(line, nl=False, err=not is_output)
 
-    command = [*command, *request.overrides.options]
     if not estimate:
         command.append("--no-estimate")
     stopped = "Disconnected. If the job was already submitted, it keeps running on the cluster."

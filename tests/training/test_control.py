@@ -6,8 +6,11 @@ from conftest import backlog, content, do_task, run_in_process, stop_at, write_s
 from safetensors.torch import load
 
 from capsbench import InputError
+from capsbench.config.command_line import Overrides
 from capsbench.config.reader import read_study
-from capsbench.execution.cluster.submit import _plugins
+from capsbench.execution.cluster.submit import _plugins, submit
+from capsbench.execution.ray.client import Cluster
+from capsbench.execution.runner import Request
 from capsbench.store.trials import TrialStore
 
 OWN_CODE = """\
@@ -218,3 +221,18 @@ def test_a_submitted_job_takes_the_users_optimiser_along(planned, tmp_path):
     net = {"model": "unet_fast", "widths": [2, 2], "train": {"optimiser": "own:Signs"}}
     study = read_study(write_study(tmp_path, {"net": net}), {}, None)
     assert [plugin.target for plugin in _plugins(study)] == ["own:Signs"]
+
+
+@pytest.mark.parametrize("method", ["net", "mine"])
+def test_a_submitted_job_takes_along_what_only_its_overrides_name(
+    planned, tmp_path, monkeypatch, method
+):
+    def run_on_the_head(cluster, folder, arguments, *_):
+        assert (folder / "own.py").exists() and f"--method={method}" in arguments
+        return [each for each in arguments if each.startswith("--data")]
+
+    monkeypatch.setattr(Cluster, "submit", run_on_the_head)
+    path = write_study(tmp_path, {"net": {"model": "unet_fast", "widths": [2, 2]}})
+    overrides = Overrides(("methods.mine.model=own:Net", "data=other"), (method,))
+    request = Request.of(path, {}, tmp_path / "runs", overrides=overrides)
+    assert submit(request, ["run"], False, print) == [f"--data=other={tmp_path}/other"]

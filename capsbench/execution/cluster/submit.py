@@ -25,7 +25,11 @@ def submit(
 
     `on_line` gets each line, and whether it is the job's own output.
     """
-    study = read_study(request.study, request.data, request.profile, find_data=False)
+    # The head checks every method, so it needs the code of those that --method leaves out.
+    overrides = replace(request.overrides, methods=())
+    study = read_study(
+        request.study, request.data, request.profile, find_data=False, overrides=overrides
+    )
     wanted = request.resources
     options = {
         "out": request.out.absolute(),
@@ -34,7 +38,7 @@ def submit(
         "track": request.track,
         **{name: getattr(wanted, name) for name in ("gpus", "cpus", "workers", "wait")},
     }
-    arguments = [*command, f"./{request.study.name}"]
+    arguments = [*command, f"./{request.study.name}", *request.overrides.options]
     if request.retry_failed:
         arguments.append("--retry-failed")
     arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
