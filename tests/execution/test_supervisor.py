@@ -8,6 +8,7 @@ import pytest
 import ray
 from conftest import backlog
 
+from capsbench.errors import InputError
 from capsbench.execution.events import Event
 from capsbench.execution.ray import supervisor
 from capsbench.execution.ray.supervisor import MOST_LOSSES, MOST_STALLS, SPARE_TEAMS, Supervisor
@@ -162,6 +163,15 @@ def test_a_full_card_is_named_and_gets_no_further_trial(rehearsal):
     assert [event.kind for event in rehearsal.endings()] == ["paused"] + ["finished"] * 4
     warnings = [event.text for event in rehearsal.events if event.kind == "warning"]
     assert warnings == ["GPU 0 is full. It is set aside for now"]
+    assert rehearsal.cards == [0, 1, 1, 1, 1]
+
+
+def test_so_is_a_card_that_fails_its_check(rehearsal):
+    error = ray.exceptions.RayTaskError("start", "", InputError("GPU 0 is broken"))
+    rehearsal.run(lambda *attempt: finishing(*attempt) if rehearsal.cards[-1] else [error], slots=2)
+    assert [event.kind for event in rehearsal.endings()] == ["finished"] * 4
+    warnings = [event.text for event in rehearsal.events if event.kind == "warning"]
+    assert warnings == ["GPU 0 is broken. It is set aside for now"]
     assert rehearsal.cards == [0, 1, 1, 1, 1]
 
 

@@ -41,8 +41,8 @@ class TaskState:
     stalls: int = 0
 
 
-class FullCard(NamedTuple):
-    """It is set aside until that time, and until the trial that did not fit on it has ended."""
+class BadCard(NamedTuple):
+    """Full or broken. It is set aside until that time, and until the trial it got has ended."""
 
     team: Team
     trial_id: str
@@ -59,7 +59,7 @@ class Supervisor:
         self._round, self._nodes, self._emit, self._stopping = round, nodes, emit, stopping
         self._shared_round = ray.put(round)
         self._teams: list[Team] = []
-        self._full_cards: list[FullCard] = []
+        self._bad_cards: list[BadCard] = []
         self._slots, self._failed_starts = -1, 0
         self._watched_at = time.monotonic()
 
@@ -75,7 +75,7 @@ class Supervisor:
                     break
                 self._collect()
         finally:
-            for team in [*self._teams, *(card.team for card in self._full_cards)]:
+            for team in [*self._teams, *(card.team for card in self._bad_cards)]:
                 team.kill()
 
     def _watch(self) -> None:
@@ -98,11 +98,11 @@ class Supervisor:
 
     def _release_cards(self) -> None:
         """All are tried again when nodes are lost, since they may be the only ones left."""
-        for card in list(self._full_cards):
+        for card in list(self._bad_cards):
             is_due = card.trial_id not in self.open and time.monotonic() > card.until
             if is_due or self._nodes.slots < self._slots:
                 card.team.kill()
-                self._full_cards.remove(card)
+                self._bad_cards.remove(card)
 
     def _assign(self) -> None:
         now = time.monotonic()
@@ -114,7 +114,7 @@ class Supervisor:
 
     def _resize(self) -> None:
         spare = SPARE_TEAMS if self._round.run.resources.address else 0
-        wanted = min(len(self.open), max(self._slots - len(self._full_cards) + spare, 1))
+        wanted = min(len(self.open), max(self._slots - len(self._bad_cards) + spare, 1))
         while len(self._teams) < wanted:
             self._teams.append(Team(self._shared_round, self._round.allocation, self._nodes.unfit))
         # Teams that are still starting go before those that are ready.
@@ -153,8 +153,12 @@ class Supervisor:
         team.trial_id = state.team = None
         # A paused task may be another run's for now.
         state.not_before = time.monotonic() + PAUSE_SECONDS
-        if report.ending.is_card_full and len(self._full_cards) + 1 < self._slots:
-            return self._set_aside(team, report.ending)
+        if report.ending.is_card_full and self._has_other_cards():
+            self._set_aside(team, state, report.ending.text.rpartition("; ")[0])
+            with suppress(OSError):
+                self._round.run.store.work.clear_failure(report.ending.trial)
+            text = "its GPU is too full; it starts again"
+            return self._end(Event("paused", report.ending.trial, text=text))
         self._end(report.ending)
         if report.must_exit:
             self._dismiss(team)
@@ -162,26 +166,29 @@ class Supervisor:
             for key in [key for key, other in self.open.items() if not other.team]:
                 self._end(report.ending._replace(trial=key))
 
-    def _set_aside(self, team: Team, ending: Event) -> None:
+    def _has_other_cards(self) -> bool:
+        return len(self._bad_cards) + 1 < self._slots
+
+    def _set_aside(self, team: Team, state: TaskState, cause: str) -> None:
         team.vacate()
         self._teams.remove(team)
-        self._full_cards.append(FullCard(team, ending.trial, time.monotonic() + SET_ASIDE_SECONDS))
-        with suppress(OSError):
-            self._round.run.store.work.clear_failure(ending.trial)
-        cause = ending.text.rpartition("; ")[0]
+        state.team, until = None, time.monotonic() + SET_ASIDE_SECONDS
+        self._bad_cards.append(BadCard(team, state.task.trial.id, until))
         self._emit(Event("warning", text=f"{cause}. It is set aside for now"))
-        self._end(Event("paused", ending.trial, text="its GPU is too full; it starts again"))
 
     def _on_error(self, team: Team, error: ray.exceptions.RayError) -> None:
-        message = f"{type(error).__name__}: {error}"
+        message, raised = f"{type(error).__name__}: {error}", getattr(error, "cause", None)
         if team.trial_id and team.has_begun:
-            state, raised = self.open[team.trial_id], getattr(error, "cause", None)
+            state = self.open[team.trial_id]
             if isinstance(raised, CommunicationError):
                 remedy = "check the nodes' network, and set NCCL_DEBUG=INFO there for details"
                 cause = f"its workers could not communicate ({raised})"
                 return self._retry_or_fail(state, cause, remedy)
             remedy = "check whether memory runs out, or whether your own code ends the process"
             return self._retry_or_fail(state, "its worker was lost", remedy, message)
+        if team.trial_id and isinstance(raised, InputError) and self._has_other_cards():
+            # It failed its checks, and Ray would put the next team in the same place.
+            return self._set_aside(team, self.open[team.trial_id], str(raised))
         self._dismiss(team)
         self._failed_starts += 1
         if self._failed_starts > MOST_FAILED_STARTS + 2 * len(self._teams):

@@ -81,7 +81,7 @@ class TrainingActor:
         if needs_check and (fault := self._round.check_node(on_gpu)):
             raise InputError(f"the node {self._place} {fault}")
         if self._must_exit:
-            raise InputError(f"the worker on {self._place} was told to stop")
+            raise RuntimeError(f"the worker on {self._place} was told to stop")
         self._is_checked = True
         self._claim = Claim.of_this_process(run.id, secrets.token_hex(8), self._place)
         self._stored_claim, self._renewed_at = self._claim, time.monotonic()
