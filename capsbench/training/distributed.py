@@ -33,8 +33,9 @@ class WorkerGroup(NamedTuple):
             zeros = part.new_zeros(len(images), *part.shape[1:])
             return _summed(zeros.index_copy(0, frames, part[: len(frames)]))
 
-        penalty = torch.as_tensor(outputs.penalty, device=images.device)
-        return outputs.map(whole)._replace(penalty=whole(penalty))
+        if isinstance(outputs.penalty, Tensor):
+            outputs = outputs._replace(penalty=whole(outputs.penalty))
+        return outputs.map(whole)
 
     def own_part(self, batch: Tensor) -> Tensor:
         """This worker's frames, or the first if it has none."""

@@ -17,10 +17,12 @@ from capsbench.execution.progress import Progress
 from capsbench.execution.working import Worker
 from capsbench.kernels import backends
 from capsbench.models.matwo import network as matwo
+from capsbench.models.outputs import Outputs
 from capsbench.models.registry import MODELS
 from capsbench.preparation.preparation import Preparation
 from capsbench.store.trials import TrialStore
 from capsbench.training import batches, examples
+from capsbench.training.distributed import WorkerGroup
 from capsbench.training.loop import Training
 from capsbench.training.step import Step
 
@@ -235,6 +237,14 @@ def test_frames_train_without_a_wait_and_each_mask_takes_one(on_meta, monkeypatc
 def test_so_do_volumes(on_meta, name):
     steps, masks, _ = on_meta(VOLUMES[name], write_volumes)
     assert steps == [] and masks and all(waits == ["download"] for waits in masks)
+
+
+def test_workers_exchange_only_the_outputs_and_without_a_wait(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "all_reduce", (exchanged := []).append)
+    images = torch.ones(3, 1, 4, 4, device=META)
+    with Watcher() as watcher:
+        WorkerGroup(0, 2).forward(lambda part: Outputs([part], True), images)
+    assert watcher.waits == [] and [each.shape for each in exchanged] == [images.shape]
 
 
 @pytest.mark.parametrize("fault", ["read", "copy"])
