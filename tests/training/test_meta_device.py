@@ -9,6 +9,7 @@ import pytest
 import torch
 from conftest import backlog, do_task, write_dataset, write_study
 from stand_ins import write_encoder
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -47,6 +48,8 @@ class Net(nn.Module):
             images.sum().item()
         if self.fault == "copy":
             images = images * torch.ones(1).to(images.device)
+        if self.fault == "make":
+            images = images * torch.tensor([1.0], device=images.device)
         return self.layer(images)
 
 class Weighted(nn.Module):
@@ -125,8 +128,6 @@ class Watcher(TorchDispatchMode):
         elif function is aten._to_copy.default:
             if args[0].is_cpu and "device" in kwargs and not kwargs.get("non_blocking"):
                 self.waits.append("copy")
-        elif function is aten.lift_fresh.default and args[0].is_meta:
-            self.waits.append("copy")
         elif len({each.device for each in tensors if each.ndim or each.is_meta}) > 1:
             assert function is aten.copy_.default, f"{function} mixes devices"
             self.waits.append("copy")
@@ -142,6 +143,21 @@ class Watcher(TorchDispatchMode):
         before = len(self.waits)
         yield
         waits += self.waits[before:]
+
+
+class Making(TorchFunctionMode):
+    """A tensor that is made from Python's values is a copy, which the dispatcher never sees."""
+
+    def __init__(self, watcher):
+        super().__init__()
+        self.watcher = watcher
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        makes = function in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+        if makes and result.is_meta and not torch.is_tensor(args[-1]):
+            self.watcher.waits.append("make")
+        return result
 
 
 class HostGenerator(torch.Generator):
@@ -213,7 +229,7 @@ def on_meta(tmp_path, monkeypatch):
         monkeypatch.setattr(Step, "__call__", watched_step)
         monkeypatch.setattr(batches, "GPU_MOST_STEPS_AT_ONCE", 1)
         monkeypatch.setattr(Preparation, "undo", watched_undo)
-        with watcher:
+        with watcher, Making(watcher):
             tasks.run_task(task, store, Worker(META, tmp_path), Progress())
         return steps, masks, watcher.launches
 
@@ -242,12 +258,12 @@ def test_so_do_volumes(on_meta, name):
 def test_workers_exchange_only_the_outputs_and_without_a_wait(monkeypatch):
     monkeypatch.setattr(torch.distributed, "all_reduce", (exchanged := []).append)
     images = torch.ones(3, 1, 4, 4, device=META)
-    with Watcher() as watcher:
+    with Watcher() as watcher, Making(watcher):
         WorkerGroup(0, 2).forward(lambda part: Outputs([part], True), images)
     assert watcher.waits == [] and [each.shape for each in exchanged] == [images.shape]
 
 
-@pytest.mark.parametrize("fault", ["read", "copy"])
+@pytest.mark.parametrize("fault", ["read", "copy", "make"])
 def test_a_planted_wait_is_found(on_meta, fault):
     assert on_meta(NET | {"args": {"fault": fault}})[0] == [fault]
 
