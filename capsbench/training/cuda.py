@@ -56,7 +56,7 @@ def graph_faults(warn: Callable[[str], object]) -> Iterator[list[str]]:
 class Replayed(Generic[T]):
     """Calls a function of tensors. On CUDA it records the launches as a graph, and replays that.
 
-    There is a graph for each set of shapes, and it is kept only if it does what an eager call
+    There is a graph for each set of shapes. They are kept only if each does what an eager call
     does. A result is valid until the next call.
 
     It holds neither the function nor its `state`. In a reference cycle with their owner, the
@@ -99,8 +99,7 @@ class Replayed(Generic[T]):
             cause = f"cannot hold the copy between the GPU and the host in {waits[0]}"
         else:
             return result
-        self._enabled = False
-        _report(cause)
+        self._give_up(cause)
         return result
 
     def _warm_up(self, function: Callable[..., T], *inputs: Tensor) -> T:
@@ -115,7 +114,8 @@ class Replayed(Generic[T]):
     def _record(
         self, shapes: tuple, function: Callable[..., T], static_inputs: list[Tensor], state: State
     ) -> None:
-        eager = [_effect(lambda: self._warm_up(function, *static_inputs), state) for _ in range(2)]
+        call = partial(self._warm_up, function, *static_inputs)
+        eager, again = _effect(call, state), _effect(call, state)
         graph = torch.cuda.CUDAGraph()
         try:
             # A capture that fails does not put the current stream back by itself.
@@ -133,15 +133,17 @@ class Replayed(Generic[T]):
                 graph.replay()
                 return result
 
-            if all(map(_agrees, _effect(replay, state), *eager)):
+            if _distance(_effect(replay, state), eager) <= MOST_SPREADS * _distance(again, eager):
                 self._graphs[shapes] = graph, static_inputs, result
                 return
             cause = "gave other numbers than an eager call"
-        _report(cause)
+        self._give_up(cause)
 
-
-def _report(cause: str) -> None:
-    _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
+    def _give_up(self, cause: str) -> None:
+        """On all shapes: a discarded graph frees its stream's cuBLAS workspace (pytorch 193402)."""
+        self._enabled = False
+        self._graphs.clear()
+        _report_fault.get()(f"a CUDA graph {cause}, so the slower eager calls are used")
 
 
 @contextmanager
@@ -185,7 +187,10 @@ def _copy(targets: list[Tensor], sources: list[Tensor] | tuple[Tensor, ...]) -> 
         target.copy_(source)
 
 
-def _agrees(replayed: Tensor, eager: Tensor, again: Tensor) -> bool:
-    """A training that has diverged does so with and without a graph."""
-    replayed, eager, again = (t.nan_to_num().double() for t in (replayed, eager, again))
-    return bool((replayed - eager).norm() <= MOST_SPREADS * (again - eager).norm())
+def _distance(first: list[Tensor], second: list[Tensor]) -> float:
+    """Over all the tensors, since a small one may by chance round alike in two eager calls.
+
+    NaN counts as 0: a training that has diverged does so with and without a graph.
+    """
+    pairs = zip(first, second, strict=True)
+    return float(sum(a.nan_to_num().double().dist(b.nan_to_num().double()) for a, b in pairs))
