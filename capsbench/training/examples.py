@@ -19,7 +19,9 @@ CPU_BYTES, GPU_SHARE = 400_000_000, 0.2
 def memory_budget(device: torch.device) -> int:
     """The bytes that a trial's training slices may take on the device."""
     if device.type == "cuda":
-        return int(GPU_SHARE * torch.cuda.get_device_properties(device).total_memory)
+        # Of what is free, since trials may share a card.
+        free, _ = torch.cuda.mem_get_info(device)
+        return int(GPU_SHARE * free)
     return CPU_BYTES
 
 
