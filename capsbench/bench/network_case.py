@@ -58,8 +58,9 @@ def _actions(
     case: Case, shape: tuple[int, ...]
 ) -> tuple[Callable[[], object], Callable[[], object]]:
     """The step that training takes, with augmentation, loss and optimiser; and inference."""
-    train, device = replace(case.train, size=(shape[0], shape[1])), torch.device(case.device)
-    rings = RingTraining(_network(case), train, case.model.standard_lr, device)
+    precision = case.model.precision_for(case.train.precision)
+    train = replace(case.train, size=(shape[0], shape[1]), precision=precision)
+    rings = RingTraining(_network(case), train, case.model.standard_lr, torch.device(case.device))
     batches = rings.batches()
     images, _ = next(batches)
     return lambda: rings.step(*next(batches)), lambda: rings.segmenter.scores(images)

@@ -10,7 +10,7 @@ from capsbench.errors import require
 if TYPE_CHECKING:
     from torch import nn
 
-    from capsbench.training.settings import LossName
+    from capsbench.training.settings import LossName, Precision
 
 MOST_LEVELS, MOST_WIDTH = 8, 4096
 DERIVED = {"is_derived": True}
@@ -86,6 +86,12 @@ class Model:
     @property
     def is_3d(self) -> bool:
         return self.dims == 3
+
+    def precision_for(self, asked: "Precision") -> "Precision":
+        """What it trains in. `auto` remains where the choice is left to the device."""
+        if not self.has_bfloat16 or (asked == "auto" and not self.gains_from_bfloat16):
+            return "float32"
+        return asked
 
     def for_patch(self, shape: Shape, spacing: Sequence[float]) -> "Model":
         """Fill in the depth and the strides that suit inputs which were chosen from the data."""

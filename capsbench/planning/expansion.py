@@ -190,8 +190,7 @@ class Expander:
         **extras: Any,
     ) -> Trial:
         model, dataset = setup.model, fold.dataset
-        if not model.has_bfloat16 or (train.precision == "auto" and not model.gains_from_bfloat16):
-            train = replace(train, precision="float32")
+        train = replace(train, precision=model.precision_for(train.precision))
         if seed is not None:
             train = replace(train, seed=seed)
         require_small_batches_to_work(model, train, dataset.labelling.classes, fold.train.slices)

@@ -12,6 +12,7 @@ from capsbench.preparation.view import View
 
 LossName = Literal["dice_ce", "spread", "generalized_dice"]
 Recipe = Literal["standard", "paper"]
+Precision = Literal["auto", "float32", "bfloat16"]
 Normalisation = Literal["dataset", "volume", "window"]
 Auto = Literal["auto"]
 Flip = bool | Literal["horizontal", "vertical"]
@@ -112,7 +113,7 @@ class Train:
     warmup: int = 0
     schedule: Literal["constant", "late_decay", "cosine", "polynomial"] = "constant"
     weights: Literal["best", "last"] = "best"
-    precision: Literal["auto", "float32", "bfloat16"] = "float32"
+    precision: Precision = "float32"
     normalise: Literal["auto", "image"] | Normalisation | tuple[Normalisation, ...] = "auto"
     """`auto` is `dataset` for frames. For volumes it is `window` in CT, and else `volume`."""
     grey: bool = False

@@ -1,12 +1,16 @@
 import polars as pl
 import pytest
+import torch
 from conftest import cli, ring
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capsbench.bench.network_case import Case, _actions
 from capsbench.bench.tools import monai_scores
 from capsbench.data.cases import Labelling
 from capsbench.metrics.definitions import MaskPair, score_class
+from capsbench.models.unet_res.settings import UNetRes
+from capsbench.training.settings import RECIPES, Train
 
 
 def test_bench_checks_first_and_writes_its_figures(tmp_path):
@@ -35,6 +39,19 @@ def test_bench_checks_first_and_writes_its_figures(tmp_path):
         rate, peak = figures["3 x forward FLOP a step"], figures["multiply-add peak"]
         assert figures["share of peak"] == pytest.approx(100 * rate / peak)
     assert "step over fused" in table.filter(case="reference")["quantity"]
+
+
+def test_a_network_is_timed_in_the_precision_that_a_study_gives_it(monkeypatch):
+    monkeypatch.setattr("capsbench.training.segmenter.has_fast_bfloat16", lambda device: True)
+
+    def scores(precision):
+        train = Train.of(RECIPES["standard"] | {"size": 16, "batch": 1, "precision": precision})
+        torch.manual_seed(0)
+        _, infer = _actions(Case("unet", UNetRes((4, 8)), train, "cpu", 1), (16, 16))
+        return infer()
+
+    assert torch.equal(scores("auto"), scores("float32"))
+    assert not torch.equal(scores("auto"), scores("bfloat16"))
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 2]), st.sampled_from([(1, 1), (0.02, 0.05)]))

@@ -72,10 +72,10 @@ def sector_grey(image, probe, near_mm, far_mm, direction=DOWN, half_arc=1.0):
 
 @pytest.fixture(scope="module")
 def pullbacks():
-    """The start of every patient's pullback, by set and patient."""
+    """The start of the pullbacks of up to 25 patients, by set and patient."""
     return {
-        name: {patient: first_frames(name, patient, count) for patient in SETS[name].patients}
-        for name, count in [("ivus20", 16), ("ivus40", 1)]
+        name: {each: first_frames(name, each, count) for each in islice(SETS[name].patients, 25)}
+        for name, count in [("ivus20", 16), ("ivus40", 1), ("ivus20_cohort", 1)]
     }
 
 
