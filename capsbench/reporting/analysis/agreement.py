@@ -54,7 +54,8 @@ def agreements(analysis: Analysis, part: Part) -> list[Agreement]:
         return []
     folds = analysis.folds.filter(pl.col("cell").is_in(part.cells)).select("cell", *TRIAL_KEYS)
     frames = analysis.results.read("frames", [*TRIAL_KEYS, *SIZES])
-    rows = frames.join(folds, on=TRIAL_KEYS, maintain_order="left")
+    joined = frames.lazy().join(folds.lazy(), on=TRIAL_KEYS, maintain_order="left")
+    rows = joined.select("cell", "method", "class", *SIZES).collect()
     by_method, found = rows.partition_by("cell", "method", as_dict=True), []
     for cell in part.cells:
         data = analysis.plan.data[analysis.cells[cell].data]
