@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -20,6 +21,8 @@ from capsbench.outputs import replacing, signature
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 MARKERS = "os^Dv<>PX"
 WIDTH_INCHES = 7.0
+# For the scripts that Matplotlib's own font lacks, such as Chinese, on Linux and on macOS.
+FALLBACK_FONTS = ("Noto Sans CJK SC", "Arial Unicode MS")
 _SETTINGS: Any = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -35,7 +38,9 @@ _SETTINGS: Any = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+    installed = font_manager.get_font_names()
+    fonts = ["sans-serif", *(name for name in FALLBACK_FONTS if name in installed)]
+    with mpl.rc_context(_SETTINGS | {"font.family": fonts}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
