@@ -10,7 +10,7 @@ datasets:
   hippocampus: {split: {column: split, folds: 5, test: all}}
   drive: {split: {column: split, folds: 5}}
   acdc: {split: {folds: 5, test: all}}
-  # The real nnU-Net gets about ten times the processor time of `fast`, on one fold.
+  # The real nnU-Net gets about seven times the time of `fast`, on one fold.
   drive (first fold):
     data: drive
     split: {column: split, folds: 5, run_folds: [0]}
